@@ -1,0 +1,33 @@
+"""The config file: its keys, and how it is read."""
+
+from headrace.config.load import ConfigSource, load_config
+from headrace.config.service import Compression, Config, HttpConfig, LogConfig, OutputConfig, RollConfig
+from headrace.config.topic import (
+    ApicurioConfig,
+    ChunksConfig,
+    FeaturesConfig,
+    Limits,
+    Override,
+    SplitsConfig,
+    TopicConfig,
+)
+from headrace.config.values import Properties
+
+__all__ = [
+    "ApicurioConfig",
+    "ChunksConfig",
+    "Compression",
+    "Config",
+    "ConfigSource",
+    "FeaturesConfig",
+    "HttpConfig",
+    "Limits",
+    "LogConfig",
+    "OutputConfig",
+    "Override",
+    "Properties",
+    "RollConfig",
+    "SplitsConfig",
+    "TopicConfig",
+    "load_config",
+]

@@ -1,0 +1,129 @@
+"""The keys at the top of the file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ByteSize, Field, PositiveInt, ValidationInfo, field_validator, model_validator
+
+from headrace.config.topic import TopicConfig
+from headrace.config.values import MIB, ConfigPath, Properties, Seconds, Section, Size, beside_config
+from headrace.errors import ConfigError
+from headrace.text import did_you_mean
+
+Compression = Literal["none", "gzip", "zlib"]
+
+_TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+_STORE_SCHEMES = ("s3", "gs", "az")
+
+# Properties that would break delivery: the one value that is safe, and why.
+_OWNED_PROPERTIES = {
+    "enable.auto.commit": ("false", "offsets are committed after each shard"),
+    "enable.auto.offset.store": ("false", "offsets are committed after each shard"),
+    "auto.offset.reset": ("error", "a reset would hide lost records; use the topic's `start`"),
+    "isolation.level": ("read_committed", "aborted transactions would become training data"),
+    "enable.partition.eof": ("true", "it is how Headrace finds the end of a partition"),
+}
+
+
+class RollConfig(Section):
+    size: Size = ByteSize(128 * MIB)
+    age_seconds: Seconds = Field(300, alias="age")
+    records: PositiveInt | None = None
+
+
+class OutputConfig(Section):
+    path: str = Field(min_length=1)
+    options: Properties = Field({}, repr=False)
+    compression: Compression = "none"
+    roll: RollConfig = RollConfig()
+    spool_dir: ConfigPath | None = None
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _accept_path_objects(cls, path: Any) -> Any:
+        return str(path) if isinstance(path, Path) else path
+
+    @field_validator("path")
+    @classmethod
+    def _locate(cls, path: str, info: ValidationInfo) -> str:
+        scheme, is_url, _ = path.partition("://")
+        if not is_url:
+            return str(beside_config(Path(path), info))
+        if scheme not in _STORE_SCHEMES:
+            raise ValueError(f"use a folder, s3://, gs:// or az://, not {scheme}://")
+        return path.rstrip("/")
+
+    def dataset_location(self, topic: str) -> str:
+        return f"{self.path}/{topic}"
+
+
+class HttpConfig(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 9464
+
+
+class LogConfig(Section):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Config(Section):
+    kafka: Properties = Field(repr=False)
+    schema_registry: Properties | None = Field(None, repr=False)
+    output: OutputConfig | None = None
+    http: HttpConfig = HttpConfig()
+    log: LogConfig = LogConfig()
+    shutdown_timeout_seconds: Seconds = Field(20, alias="shutdown_timeout")
+    topics: dict[str, TopicConfig] = Field(min_length=1)
+
+    def topic(self, name: str) -> TopicConfig:
+        if name not in self.topics:
+            hint = did_you_mean(name, self.topics) or f"; it has {', '.join(self.topics)}"
+            raise ConfigError(f"the config has no topic {name!r}{hint}")
+        return self.topics[name]
+
+    def required_output(self) -> OutputConfig:
+        if self.output is None:
+            raise ConfigError("output.path: this key is needed to write shards")
+        return self.output
+
+    @field_validator("kafka")
+    @classmethod
+    def _protect_delivery(cls, properties: dict[str, str]) -> dict[str, str]:
+        for key, (safe_value, reason) in _OWNED_PROPERTIES.items():
+            if properties.get(key, safe_value).lower() != safe_value:
+                raise ValueError(f"remove {key}: {reason}")
+        return _require("bootstrap.servers", properties)
+
+    @field_validator("schema_registry")
+    @classmethod
+    def _need_url(cls, properties: dict[str, str]) -> dict[str, str]:
+        return _require("url", properties)
+
+    @field_validator("topics", mode="before")
+    @classmethod
+    def _accept_list_of_names(cls, topics: Any) -> Any:
+        is_names = isinstance(topics, list) and all(isinstance(name, str) for name in topics)
+        return dict.fromkeys(topics) if is_names else topics
+
+    @model_validator(mode="after")
+    def _check_topics(self) -> Self:
+        for name, topic in self.topics.items():
+            if not _TOPIC_NAME.fullmatch(name):
+                raise ValueError(f"topics: {name!r} is not a Kafka topic name (letters, digits, . _ and -)")
+            if topic.uses_registry and self.schema_registry is None:
+                raise ValueError(
+                    f"topics.{name}: framing {topic.framing} needs schema_registry.url; "
+                    "if the messages have no registry prefix, set `framing`"
+                )
+        return self
+
+
+def _require(key: str, properties: dict[str, str]) -> dict[str, str]:
+    if not properties.get(key):
+        misspelt = next((given for given in properties if did_you_mean(given, [key])), key)
+        raise ValueError(
+            f"{key} is missing" + (f"; is {misspelt!r} meant for it?" if misspelt != key else "")
+        )
+    return properties

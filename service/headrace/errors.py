@@ -1,0 +1,81 @@
+"""The errors that Headrace raises on purpose. An error's type says what happens next."""
+
+from enum import StrEnum
+from typing import Literal
+
+
+class HeadraceError(Exception):
+    """The base of every error raised on purpose."""
+
+
+class ConfigError(HeadraceError, ValueError):
+    """A mistake in a config, an argument or a flag. Commands exit with 2."""
+
+
+class SchemaError(HeadraceError):
+    """A schema that is invalid, or past a limit."""
+
+
+class IncompatibleSchema(SchemaError):
+    """A valid writer schema that the reader schema cannot read."""
+
+
+class DamagedFile(HeadraceError):
+    """A stored file that is cut short, or fails its checksum."""
+
+
+class Outage(HeadraceError):
+    """A service that is not answering just now. Never a bad message: pause, then try again."""
+
+    def __init__(self, service: Literal["broker", "registry", "store"], cause: str) -> None:
+        super().__init__(service, cause)
+        self.service, self.cause = service, cause
+
+    def __str__(self) -> str:
+        return f"the {self.service} is unavailable: {self.cause}"
+
+
+class AccessDenied(Outage):
+    """Refused credentials. Fatal at start-up; later, an outage like any other."""
+
+    def __str__(self) -> str:
+        return f"the {self.service} refused access: {self.cause}"
+
+
+class Reason(StrEnum):
+    """Why a message is bad. The set is closed, because metrics use it as a label."""
+
+    TRUNCATED = "truncated"
+    TRAILING_BYTES = "trailing-bytes"
+    BAD_INDEX = "bad-index"
+    MALFORMED = "malformed"
+    WRONG_FRAMING = "wrong-framing"
+    UNKNOWN_SCHEMA = "unknown-schema"
+    INCOMPATIBLE_SCHEMA = "incompatible-schema"
+    WRONG_TYPE = "wrong-type"
+    WRONG_SHAPE = "wrong-shape"
+    OVER_LIMIT = "over-limit"
+    INCOMPLETE_CHUNKS = "incomplete-chunks"
+
+
+class Fault(HeadraceError):
+    """What is wrong with one message. The detail names fields and limits, never the message's contents."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}"
+
+
+class BadMessage(HeadraceError):
+    """A fault that stops the reader, with the place of its message."""
+
+    def __init__(self, topic: str, partition: int, offset: int, fault: Fault, remedy: str) -> None:
+        super().__init__(topic, partition, offset, fault, remedy)
+        self.topic, self.partition, self.offset = topic, partition, offset
+        self.fault, self.remedy = fault, remedy
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.partition}] offset {self.offset}: {self.fault}. {self.remedy}"

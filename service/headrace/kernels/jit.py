@@ -1,0 +1,32 @@
+"""The two decorators that compile a function."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Reference counting of array arguments would dominate small helpers, so kernels allocate nothing.
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
+
+
+def kernel(function: _Function) -> _Function:
+    """An entry point from Python. It releases the GIL and is cached on disk."""
+    return cast(_Function, njit(cache=True, **_OPTIONS)(function))
+
+
+def helper(function: _Function) -> _Function:
+    """A function that is inlined into kernels, and cannot be called from Python."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, njit(**options, **_OPTIONS)(function))
+
+
+def as_bytes(buffer: bytes | bytearray | memoryview | Bytes) -> Bytes:
+    """A read-only view. Numba compiles again for a writable array, so every input comes through here."""
+    return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)  # type: ignore[arg-type]

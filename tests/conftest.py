@@ -1,0 +1,25 @@
+import hashlib
+import os
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+
+def kernel_cache_folder():
+    """Numba notices neither a change to a shared helper nor the bounds-check switch."""
+    sources = b"".join(path.read_bytes() for path in sorted(ROOT.glob("service/headrace/kernels/*.py")))
+    checked = os.environ.get("NUMBA_BOUNDSCHECK", "0")
+    return ROOT / ".cache" / "numba" / f"{hashlib.sha256(sources).hexdigest()[:12]}-{checked}"
+
+
+os.environ["NUMBA_CACHE_DIR"] = str(kernel_cache_folder())
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+pytest_plugins = ["tests.servers.fixtures"]
