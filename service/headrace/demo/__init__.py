@@ -1,0 +1,1 @@
+"""An embedded broker, a sample stream and a small model."""

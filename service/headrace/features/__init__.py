@@ -1,0 +1,1 @@
+"""Features, the Batch that holds them, and what is computed from it."""

@@ -1,0 +1,1 @@
+"""The consumer loop: assignment, rolling and shutdown."""

@@ -1,0 +1,1 @@
+"""The tf.data side. Nothing below this layer imports TensorFlow."""
