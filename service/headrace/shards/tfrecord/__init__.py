@@ -1,0 +1,1 @@
+"""TFRecord files, whoever wrote them: compression, scanning and the two readers."""
