@@ -1,0 +1,56 @@
+"""What may change between two versions of a dataset's features."""
+
+from dataclasses import replace
+
+from headrace.errors import ConfigError
+from headrace.features.feature import Feature, FeatureSet
+
+_REMEDY = "Restore the schema and settings, or write to a new output.path"
+
+
+def extend(pinned: FeatureSet, proposed: FeatureSet) -> FeatureSet:
+    """The next version, which keeps the defaults that older shards rely on. Anything but an addition is refused."""
+    for old in pinned:
+        if old.name not in proposed:
+            raise ConfigError(f"the dataset has the feature {old.name!r}, which is now missing. {_REMEDY}")
+        if change := _change(old, proposed[old.name]):
+            raise ConfigError(f"the feature {old.name!r} {change}. {_REMEDY}")
+    arrays = {level.name for level in pinned.levels}
+    for new in proposed:
+        if new.name not in pinned:
+            _check_addition(new, arrays)
+    return FeatureSet(
+        replace(each, default=pinned[each.name].default) if each.name in pinned else each for each in proposed
+    )
+
+
+def same_features(first: FeatureSet, second: FeatureSet) -> bool:
+    """Whether both give the same Examples. Order and the names in the schema do not count."""
+    return set(first.names) == set(second.names) and not any(_change(old, second[old.name]) for old in first)
+
+
+def _change(old: Feature, new: Feature) -> str | None:
+    if old.type_text != new.type_text:
+        return f"is {old.type_text} in the dataset and would become {new.type_text}"
+    if old.fill != new.fill:
+        return f"has fill {old.fill!r} in the dataset and would get {new.fill!r}"
+    if _position(old) != _position(new):
+        return "would move to another array, or under another mask"
+    return None
+
+
+def _position(feature: Feature) -> object:
+    return feature.mask, [replace(level, source="") for level in feature.levels]
+
+
+def _check_addition(new: Feature, pinned_arrays: set[str]) -> None:
+    if new.levels and new.levels[0].name in pinned_arrays:
+        raise ConfigError(
+            f"the feature {new.name!r} would be added inside the array {new.levels[0].name!r}, where older "
+            "shards could not be aligned with it. Exclude it, or write to a new output.path"
+        )
+    if new.default is None:
+        raise ConfigError(
+            f"the feature {new.name!r} is new, and has no default for older shards to be read with. "
+            "Give its field a default, exclude it, or write to a new output.path"
+        )

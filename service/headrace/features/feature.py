@@ -1,0 +1,171 @@
+"""What a feature is, and the ordered set of them that a schema gives."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Self
+
+from headrace.errors import ConfigError, SchemaError
+from headrace.text import did_you_mean
+
+
+class DType(StrEnum):
+    BOOL = "bool"
+    INT32 = "int32"
+    INT64 = "int64"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    BYTES = "bytes"
+
+
+@dataclass(frozen=True)
+class Level:
+    """An array. Every feature inside it has one value, or one inner array, for each of its items."""
+
+    name: str
+    source: str
+    """The name that the schema gives it, before any override."""
+    mask: str | None = None
+    """The nearest mask around the array, within the level above."""
+    size: int | None = None
+    """The length that a `shape` override holds it to. A null array is then padded to that length."""
+
+    @property
+    def lengths_name(self) -> str:
+        return f"{self.name}-lengths"
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    source: str
+    """The name that the schema gives it, before any override."""
+    dtype: DType
+    levels: tuple[Level, ...] = ()
+    """The arrays around it, outermost first."""
+    mask: str | None = None
+    """The nearest mask around it, within its own level. Where that is false, the value is null."""
+    nullable: bool = False
+    """Whether that mask is its own, and not a surrounding record's."""
+    is_mask: bool = False
+    exact: bool = field(default=False, compare=False)
+    """A float64 that stays one whatever `doubles` says, as a decimal does."""
+    fill: int | float | str | None = None
+    """What a null becomes in place of zero. Non-finite floats are spelt as text, and bytes as UTF-8."""
+    default: Any = field(default=None, compare=False)
+    """For a feature added to a dataset, what one row of an older shard holds wherever its older masks are
+    true. Arrays are nested lists, bytes are Latin-1 text, and non-finite floats are spelt as text."""
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """The shape of one row's value, or None if it is ragged."""
+        sizes = tuple(level.size for level in self.levels if level.size is not None)
+        return sizes if len(sizes) == len(self.levels) else None
+
+    @property
+    def omitted_when_null(self) -> bool:
+        """In an Example such a feature's absence is its mask."""
+        return self.nullable and not self.levels and self.fill is None
+
+    @property
+    def type_text(self) -> str:
+        sizes = ", ".join(str(level.size or "*") for level in self.levels)
+        return self.dtype + (f"[{sizes}]" if sizes else "") + (" or null" if self.nullable else "")
+
+
+class FeatureSet:
+    """Features in schema order. A mask comes before the features that it covers."""
+
+    def __init__(self, features: Iterable[Feature]) -> None:
+        self._features = tuple(features)
+        self._refuse_shared_names()
+        self._indexes = {feature.name: index for index, feature in enumerate(self)}
+        self._hash = hash(self._features)
+
+    def __iter__(self) -> Iterator[Feature]:
+        return iter(self._features)
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._indexes
+
+    def __getitem__(self, name: str) -> Feature:
+        return self._features[self.index(name)]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FeatureSet) and self._features == other._features
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._features,)  # Hashes of text differ between processes.
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._indexes)
+
+    def index(self, name: str) -> int:
+        if name not in self._indexes:
+            raise ConfigError(f"there is no feature {name!r}{did_you_mean(name, self._indexes)}")
+        return self._indexes[name]
+
+    @cached_property
+    def levels(self) -> tuple[Level, ...]:
+        """Every array, each after the one that holds it."""
+        return tuple(dict.fromkeys(level for feature in self for level in feature.levels))
+
+    @cached_property
+    def implied_masks(self) -> frozenset[str]:
+        """The masks that an Example does not store, because their value's absence says the same."""
+        return frozenset(feature.mask for feature in self if feature.mask and feature.omitted_when_null)
+
+    def masks_around(self, feature: Feature) -> set[str]:
+        """Every mask that can make this feature null or empty, at any level."""
+        masks = set()
+        for name in (feature.mask, *(level.mask for level in feature.levels)):
+            while name is not None:
+                masks.add(name)
+                name = self[name].mask
+        return masks
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [_without_blanks(asdict(feature)) for feature in self]
+
+    @classmethod
+    def from_json(cls, stored: list[dict[str, Any]]) -> Self:
+        def read(fields: dict[str, Any]) -> Feature:
+            levels = tuple(Level(**level) for level in fields.get("levels", ()))
+            return replace(Feature(**fields), dtype=DType(fields["dtype"]), levels=levels)
+
+        return cls(map(read, stored))
+
+    def _refuse_shared_names(self) -> None:
+        inner = dict.fromkeys(level for feature in self for level in feature.levels[1:])
+        claims = [(feature.name, repr(feature.source)) for feature in self]
+        claims += [(level.lengths_name, f"the lengths of {level.source!r}") for level in inner]
+        owners: dict[str, str] = {}
+        for name, owner in claims:
+            if name in owners:
+                raise SchemaError(f"{owners[name]} and {owner} would both be the feature {name!r}")
+            owners[name] = owner
+
+
+def _without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
+    always = ("fill", "default")  # Where zero and false are values.
+    return {key: value for key, value in fields.items() if value or (key in always and value is not None)}
+
+
+@dataclass(frozen=True)
+class ReaderSchema:
+    """What a dataset pins."""
+
+    format: str
+    text: str
+    """The schema with all that it refers to, in a form that its format chooses."""
+    inferred: bool
+    """Taken from the registry or a message, not from the config. Enums then give the writer's symbol."""
+    features: FeatureSet

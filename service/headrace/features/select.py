@@ -1,0 +1,139 @@
+"""Applies a topic's `features` settings to the features that its schema gives."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from headrace.config import FeaturesConfig, Override
+from headrace.errors import ConfigError, SchemaError
+from headrace.features.feature import DType, Feature, FeatureSet, Level
+from headrace.features.places import Place
+from headrace.text import counted, did_you_mean
+
+METADATA_PREFIX = "kafka-"
+
+_WHOLE_NUMBERS = (DType.BOOL, DType.INT32, DType.INT64)
+
+
+def select_features(natural: FeatureSet, config: FeaturesConfig) -> FeatureSet:
+    """The features of a dataset. They have the types of an Example, with masks as booleans."""
+    kept = [*_kept(natural, config.include, config.exclude), *_metadata(config.metadata)]
+    names = [feature.name for feature in kept]
+    for name in config.overrides:
+        if name not in names:
+            raise ConfigError(f"features.overrides: there is no feature {name!r}{did_you_mean(name, names)}")
+    sizes = _array_sizes(kept, config.overrides)
+    try:
+        return FeatureSet(_renamed(_typed(feature, config), sizes, config.overrides) for feature in kept)
+    except SchemaError as clash:
+        raise ConfigError(f"features: {clash}") from None
+
+
+def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str]:
+    """The names that any glob matches. A glob that matches nothing is a mistake in `key`."""
+    names, matched = features.names, set()
+    for pattern in patterns:
+        hits = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+        if not hits:
+            hint = did_you_mean(pattern, [*names, *(f"{name.rpartition('.')[0]}.*" for name in names)])
+            raise ConfigError(f"{key}: {pattern!r} matches no feature{hint}")
+        matched |= hits
+    return matched
+
+
+def _kept(natural: FeatureSet, include: Sequence[str], exclude: Sequence[str]) -> list[Feature]:
+    """Masks follow their values, so that a null never passes for a zero."""
+    included = matching(natural, include, "features.include")
+    covering = {mask for feature in natural for mask in natural.masks_around(feature)}
+    wanted = included if include else set(natural.names) - covering
+    wanted -= matching(natural, exclude, "features.exclude")
+    needed = {mask for name in wanted for mask in natural.masks_around(natural[name])}
+    for pattern in exclude:
+        if matching(natural, [pattern], "features.exclude") <= needed:
+            raise ConfigError(
+                f"features.exclude: {pattern!r} matches only masks, which stay with their values"
+            )
+    return [feature for feature in natural if feature.name in wanted or feature.name in needed]
+
+
+def _metadata(names: Sequence[str]) -> Iterator[Feature]:
+    for name in dict.fromkeys(names):
+        place = Place(METADATA_PREFIX + name)
+        if name == "key":
+            yield from (place.mask_feature(), place.present().feature(DType.BYTES))
+        else:
+            yield place.feature(DType.INT64)
+
+
+def _typed(feature: Feature, config: FeaturesConfig) -> Feature:
+    override = config.overrides.get(feature.name, Override())
+    key = f"features.overrides.{feature.name}"
+    if feature.is_mask:
+        if override.dtype or override.fill is not None:
+            raise ConfigError(f"{key}: a mask takes no dtype or fill")
+        return feature
+    dtype = feature.dtype
+    if override.dtype:
+        if dtype == DType.BYTES or (override.dtype == "int64" and dtype not in _WHOLE_NUMBERS):
+            raise ConfigError(f"{key}.dtype: {dtype} values cannot become {override.dtype}")
+        dtype = DType(override.dtype)
+    elif dtype in _WHOLE_NUMBERS:
+        dtype = DType.INT64
+    elif dtype == DType.FLOAT64 and not feature.exact:
+        dtype = DType(config.doubles)
+    typed = replace(feature, dtype=dtype)
+    return typed if override.fill is None else replace(typed, fill=_fill(typed, override, key))
+
+
+def _fill(feature: Feature, override: Override, key: str) -> int | float | str:
+    padded = override.shape and any(level.mask for level in feature.levels)
+    if feature.mask is None and not padded:
+        raise ConfigError(f"{key}.fill: this feature has no null values to fill")
+    text = str(override.fill)
+    if feature.dtype == DType.BYTES:
+        return text
+    text = {"true": "1", "false": "0", ".nan": "nan", ".inf": "inf", "-.inf": "-inf"}.get(text.lower(), text)
+    try:
+        number = int(np.int64(text)) if feature.dtype == DType.INT64 else float(text)
+    except (ValueError, OverflowError):
+        raise ConfigError(f"{key}.fill: {text!r} is not a value of type {feature.dtype}") from None
+    return number if math.isfinite(number) else str(number)
+
+
+def _array_sizes(features: list[Feature], overrides: dict[str, Override]) -> dict[str, int]:
+    """A shape belongs to the arrays, so features that share an array share its size."""
+    sizes: dict[str, int] = {}
+    for feature in features:
+        shape = overrides.get(feature.name, Override()).shape
+        if shape is None:
+            continue
+        key = f"features.overrides.{feature.name}.shape"
+        if len(shape) != len(feature.levels):
+            raise ConfigError(f"{key}: the feature has {counted(len(feature.levels), 'dimension')}")
+        for level, size in zip(feature.levels, shape, strict=True):
+            if sizes.setdefault(level.source, size) != size:
+                raise ConfigError(f"{key}: another override gives {level.source} size {sizes[level.source]}")
+    return sizes
+
+
+def _renamed(feature: Feature, sizes: dict[str, int], overrides: dict[str, Override]) -> Feature:
+    def rename(name: str) -> str:
+        """A feature's own masks and arrays follow its new name."""
+        stem = name.removesuffix("-present")
+        while stem.endswith("-item"):
+            stem = stem.removesuffix("-item")
+        for old in (name, stem):
+            if old in overrides and (new := overrides[old].name):
+                return new + name.removeprefix(old)
+        return name
+
+    levels = tuple(
+        Level(rename(level.name), level.source, level.mask and rename(level.mask), sizes.get(level.source))
+        for level in feature.levels
+    )
+    return replace(
+        feature, name=rename(feature.name), mask=feature.mask and rename(feature.mask), levels=levels
+    )
