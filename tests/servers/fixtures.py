@@ -1,1 +1,65 @@
-"""Fixtures that start real servers."""
+"""Fixtures that start servers. Each imports its server on use, so that other tests start quickly."""
+
+import re
+import uuid
+
+import pytest
+
+
+@pytest.fixture
+def topic(request):
+    """A topic name that no other test has."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', request.node.name)[:40]}-{uuid.uuid4().hex[:6]}"
+
+
+@pytest.fixture
+def broker():
+    """A fresh embedded broker."""
+    from headrace.demo.broker import EmbeddedBroker
+
+    with EmbeddedBroker() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _kafka_server():
+    from tests.servers.apache_kafka import ApacheKafka
+
+    with ApacheKafka() as server:
+        yield server
+
+
+@pytest.fixture
+def kafka(_kafka_server):
+    """The session's Apache Kafka, started again if an earlier test left it stopped."""
+    _kafka_server.start()
+    return _kafka_server
+
+
+@pytest.fixture(params=["broker", "kafka"])
+def any_broker(request):
+    """Runs a test on both brokers, which keeps the embedded one honest."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def registry():
+    from tests.servers.registry import FaultyRegistry
+
+    with FaultyRegistry() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _s3_server():
+    from tests.servers.seaweed import SeaweedS3
+
+    with SeaweedS3() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(_s3_server):
+    """The session's SeaweedFS, started again if an earlier test left it stopped."""
+    _s3_server.start()
+    return _s3_server

@@ -1,0 +1,88 @@
+"""Builds confluent-kafka's clients. Nothing else in Headrace does."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+from confluent_kafka.admin import AdminClient
+
+from headrace.errors import ConfigError
+from headrace.kafka.librdkafka import known_properties
+from headrace.kafka.properties import (
+    admin_properties,
+    member_properties,
+    producer_properties,
+    reader_properties,
+)
+from headrace.kafka.trouble import Trouble
+from headrace.text import did_you_mean, printable
+
+_Client = TypeVar("_Client")
+
+_UNKNOWN_PROPERTY = re.compile(r'No such configuration property: "(.*)"', re.DOTALL)
+_INVALID_VALUE = re.compile(r'value "(.*)" for configuration property "([^"]*)"', re.DOTALL)
+
+logger = logging.getLogger(__name__)
+
+
+def open_member(given: Mapping[str, str], default_group: str, trouble: Trouble) -> Consumer:
+    """A consumer that is to subscribe. It is in `default_group` unless the user set group.id."""
+    return _open(Consumer, member_properties(given, default_group), trouble)
+
+
+def open_reader(given: Mapping[str, str], trouble: Trouble) -> Consumer:
+    return _open(Consumer, reader_properties(given), trouble)
+
+
+def open_producer(
+    given: Mapping[str, str], trouble: Trouble, on_failure: Callable[[KafkaError, Message], None]
+) -> Producer:
+    reports = {"on_delivery": on_failure, "delivery.report.only.error": True}
+    return _open(Producer, {**producer_properties(given), **reports}, trouble)
+
+
+def open_admin(given: Mapping[str, str], trouble: Trouble, *, auto_create: bool = False) -> AdminClient:
+    return _open(AdminClient, admin_properties(given, auto_create=auto_create), trouble)
+
+
+def check_properties(given: Mapping[str, str]) -> None:
+    """Raise ConfigError for what a consumer would refuse. With no broker named, nothing connects."""
+    offline = {key: value for key, value in given.items() if key != "bootstrap.servers"}
+    open_member(offline | {"log_level": "0"}, "headrace", Trouble()).close()
+
+
+class _LibraryLog:
+    """Takes librdkafka's log lines, which arrive while their client is polled."""
+
+    def log(self, level: int, template: str, facility: str, *details: str) -> None:
+        # A failed connection also reaches Trouble, whose owner reports it once and in context.
+        level = logging.DEBUG if facility == "FAIL" else level
+        logger.log(level, "%s", printable(template % (facility, *details)))
+
+
+def _open(kind: Callable[[dict[str, Any]], _Client], properties: dict[str, Any], trouble: Trouble) -> _Client:
+    try:
+        return kind({**properties, "logger": _LibraryLog(), "error_cb": trouble.note})
+    except KafkaException as error:
+        raise ConfigError(f"kafka: {_describe(error.args[0].str(), properties)}") from None
+    except (TypeError, ValueError) as error:  # A property that takes a Python object was given text.
+        raise ConfigError(f"kafka: {error}") from None
+
+
+def _describe(complaint: str, properties: Mapping[str, Any]) -> str:
+    """Reword librdkafka's complaint. It may quote a value, and a misplaced value may be a secret."""
+    known = known_properties()
+    if unknown := _UNKNOWN_PROPERTY.search(complaint):
+        return f"unknown property {unknown[1]!r}{did_you_mean(unknown[1], known)}"
+    if invalid := _INVALID_VALUE.search(complaint):
+        value, name = invalid.groups()
+        choices = known[name].choices if name in known else []
+        hint = did_you_mean(value.lower(), choices) or f"; it takes {', '.join(choices)}"
+        return f"{name} has an invalid value{hint}"
+    complaint = re.sub(r"^Failed to create [\w ]+: ", "", complaint.strip())
+    name = complaint.partition(" failed: ")[0]
+    if name.endswith(".location") and name in properties:
+        return printable(f"{name}: cannot load {properties[name]}: {complaint.partition(' failed: ')[2]}")
+    return printable(complaint)

@@ -1,0 +1,183 @@
+"""Reads ranges of a topic without joining a group, so that the broker keeps no trace of it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from typing import Self, cast
+
+import numpy as np
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+
+from headrace.errors import HeadraceError, Outage
+from headrace.kafka.clients import open_reader
+from headrace.kafka.events import split_events
+from headrace.kafka.interleave import Lane, take_all, take_in_turn
+from headrace.kafka.trouble import NOT_THERE, NoSuchTopic, Trouble, translate
+from headrace.messages import Messages
+
+Ranges = Mapping[int, tuple[int, int | None]]
+"""For each partition, the first offset and the one after the last. A stop of None follows for ever."""
+
+_BATCH_MESSAGES = 1024
+_BATCH_BYTES = 16 * 2**20
+_FIRST_BATCH_MESSAGES = 16  # Until the size of the messages is known.
+_WAITING_BYTES = 128 * 2**20
+_POLL_SECONDS = 0.05
+_PROBE_INTERVAL_SECONDS = 5
+_PROBE_SECONDS = 1
+
+logger = logging.getLogger(__name__)
+
+
+class RangeReader:
+    """Iterate it once, for non-empty batches of committed messages.
+
+    If every range has a stop, the messages come in the same order each time, with the partitions
+    interleaved. `resume` gives partitions' next offsets, and continues that same order. Otherwise
+    messages come as they arrive, and `adopt` says which partitions added later to follow too.
+
+    A broker that stays away for `patience_seconds` raises an Outage; None waits for ever.
+    """
+
+    def __init__(
+        self,
+        properties: Mapping[str, str],
+        topic: str,
+        ranges: Ranges,
+        *,
+        resume: Mapping[int, int] | None = None,
+        patience_seconds: float | None = None,
+        adopt: Callable[[int], bool] | None = None,
+    ) -> None:
+        self._topic, self._patience_seconds, self._adopt = topic, patience_seconds, adopt
+        self._lanes = {
+            partition: Lane(start, stop, max(start, (resume or {}).get(partition, start)))
+            for partition, (start, stop) in sorted(ranges.items())
+        }
+        self._follows = adopt is not None or any(stop is None for _, stop in ranges.values())
+        self._paused: set[int] = set()
+        self._batch_messages = _FIRST_BATCH_MESSAGES
+        self._probed_at = time.monotonic()
+        self._down_since: float | None = None
+        self._closing = threading.Event()
+        self._consumer_lock = threading.RLock()
+        self._trouble = Trouble()
+        self._consumer = open_reader(properties, self._trouble)
+        unread = {partition: lane for partition, lane in self._lanes.items() if not lane.finished}
+        self._consumer.assign([TopicPartition(topic, each, lane.position) for each, lane in unread.items()])
+        self._assigned = set(unread)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Messages]:
+        try:
+            while (ready := self._read()) is not None:
+                for first in range(0, len(ready), _BATCH_MESSAGES):
+                    if not self._closing.is_set():
+                        yield Messages(ready[first : first + _BATCH_MESSAGES])
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Safe from any thread, and more than once. An iteration that is under way just ends."""
+        self._closing.set()
+        with self._consumer_lock:
+            self._consumer.close()
+
+    def _read(self) -> list[Message] | None:
+        """The messages whose turn has come, which may be none yet; None at the end."""
+        with self._consumer_lock:
+            if self._closing.is_set() or not (self._assigned or self._adopt):
+                return None
+            consumed = self._consumer.consume(self._batch_messages, _POLL_SECONDS)
+            messages, events = split_events(consumed)
+            if messages:
+                self._distribute(messages)
+            for event in events:
+                self._handle(event)
+            self._watch_broker(heard=bool(messages))
+            ready = (take_all if self._follows else take_in_turn)(self._lanes.values())
+            self._regulate()
+            return ready
+
+    def _distribute(self, raw: list[Message]) -> None:
+        messages = Messages(raw)
+        partitions, offsets = messages.partitions, messages.offsets
+        # A fetch delivers a long run of one partition, so there are few edges.
+        edges = [0, *(np.flatnonzero(np.diff(partitions)) + 1).tolist(), len(raw)]
+        for first, last in pairwise(edges):
+            self._lanes[int(partitions[first])].add(raw[first:last], offsets[first:last])
+        sample = raw[::_FIRST_BATCH_MESSAGES]
+        fitting = _BATCH_BYTES * len(sample) // max(1, sum(map(len, sample)))
+        self._batch_messages = max(1, min(_BATCH_MESSAGES, fitting))
+
+    def _handle(self, event: Message) -> None:
+        error, partition = cast(KafkaError, event.error()), cast(int, event.partition())
+        if error.code() == KafkaError._PARTITION_EOF:
+            # Transaction markers and compaction leave offsets that no message has.
+            self._lanes[partition].advance(cast(int, event.offset()))
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            raise HeadraceError(
+                f"{self._topic}[{partition}] does not have offset {self._lanes[partition].position}: "
+                "retention removed it, or it is past the end"
+            )
+        elif error.code() in NOT_THERE:
+            raise NoSuchTopic(f"Kafka no longer has {self._topic}[{partition}]")
+        elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # The group is never used.
+            failure = translate(error)
+            if type(failure) is not Outage:
+                raise failure
+
+    def _regulate(self) -> None:
+        """Stop fetching partitions that are finished, or too far ahead of their turn."""
+        share_bytes = _WAITING_BYTES // max(1, len(self._lanes))
+        for partition in list(self._assigned):
+            lane = self._lanes[partition]
+            if lane.finished:
+                self._consumer.pause([TopicPartition(self._topic, partition)])
+                self._assigned.remove(partition)
+            elif partition not in self._paused and lane.waiting_bytes > share_bytes:
+                self._consumer.pause([TopicPartition(self._topic, partition)])
+                self._paused.add(partition)
+            elif partition in self._paused and lane.waiting_bytes <= share_bytes // 2:
+                self._consumer.resume([TopicPartition(self._topic, partition)])
+                self._paused.remove(partition)
+
+    def _watch_broker(self, heard: bool) -> None:
+        """A quiet topic and a lost broker look the same until the broker is asked."""
+        now = time.monotonic()
+        if heard:
+            self._down_since = None
+        if heard and self._adopt is None:
+            self._probed_at = now
+        if now - self._probed_at < min(_PROBE_INTERVAL_SECONDS, self._patience_seconds or np.inf):
+            return
+        try:
+            metadata = self._consumer.list_topics(self._topic, timeout=_PROBE_SECONDS)
+        except KafkaException as error:
+            self._endure(self._trouble.explain(error.args[0]), now)
+        else:
+            self._down_since = None
+            self._trouble.clear()
+            for partition in metadata.topics[self._topic].partitions.keys() - self._lanes.keys():
+                self._offer(partition)
+        self._probed_at = time.monotonic()
+
+    def _endure(self, failure: HeadraceError, now: float) -> None:
+        if self._down_since is None:
+            self._down_since = now
+            logger.warning("%s: %s; waiting for it", self._topic, failure)
+        if self._patience_seconds is not None and now - self._down_since >= self._patience_seconds:
+            raise failure
+
+    def _offer(self, partition: int) -> None:
+        if self._adopt is not None and self._adopt(partition):
+            self._consumer.incremental_assign([TopicPartition(self._topic, partition, OFFSET_BEGINNING)])
+            self._lanes[partition] = Lane(0, None, 0)
+            self._assigned.add(partition)

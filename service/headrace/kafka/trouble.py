@@ -1,0 +1,81 @@
+"""Turns librdkafka's errors into Headrace's, with the cause that a user can act on."""
+
+import re
+
+from confluent_kafka import KafkaError
+
+from headrace.errors import AccessDenied, HeadraceError, Outage
+from headrace.text import printable
+
+NOT_THERE = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION}
+_DENIED = {
+    KafkaError._AUTHENTICATION,
+    KafkaError.SASL_AUTHENTICATION_FAILED,
+    KafkaError.UNSUPPORTED_SASL_MECHANISM,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+}
+_PASSING = {
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._MSG_TIMED_OUT,
+    KafkaError._RESOLVE,
+    KafkaError._SSL,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError._WAIT_COORD,
+    KafkaError.BROKER_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.KAFKA_STORAGE_ERROR,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REQUEST_TIMED_OUT,
+}
+_STATE_SUFFIX = re.compile(r" \(after \d+ms in state .*\)$")
+
+
+class NoSuchTopic(HeadraceError):
+    """A topic that the cluster does not have."""
+
+
+def translate(error: KafkaError) -> HeadraceError:
+    """AccessDenied, an Outage that may pass, or a plain HeadraceError that will not."""
+    cause = printable(_STATE_SUFFIX.sub("", error.str()))
+    if error.code() in _DENIED or (error.code() == KafkaError._SSL and "certificate" in cause):
+        return AccessDenied("broker", cause)
+    if not error.fatal() and (error.code() in _PASSING or error.retriable()):
+        return Outage("broker", cause)
+    return HeadraceError(f"Kafka: {cause}")
+
+
+class Trouble:
+    """What a client last said about its connections.
+
+    A failed request says only that it timed out. The reason, such as a wrong password, comes apart from
+    it, through the error callback, and only while the client is polled.
+    """
+
+    def __init__(self) -> None:
+        self.latest: HeadraceError | None = None
+        self.fatal: HeadraceError | None = None
+
+    def note(self, error: KafkaError) -> None:
+        if error.fatal():
+            self.fatal = translate(error)
+        # "All brokers are down" follows the error that says why.
+        if error.code() != KafkaError._ALL_BROKERS_DOWN or self.latest is None:
+            self.latest = translate(error)
+
+    def clear(self) -> None:
+        """Call when the broker has answered."""
+        self.latest = None
+
+    def explain(self, error: KafkaError) -> HeadraceError:
+        """Translate a failed request. If it merely timed out, give the connection's reason."""
+        failure = translate(error)
+        return self.fatal or (self.latest if self.latest and type(failure) is Outage else failure)

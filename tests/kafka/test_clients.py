@@ -1,0 +1,64 @@
+import logging
+
+import pytest
+
+from headrace.errors import ConfigError
+from headrace.kafka.clients import check_properties, open_admin, open_member, open_producer
+from headrace.kafka.properties import member_properties
+from headrace.kafka.trouble import Trouble
+
+
+@pytest.mark.parametrize(
+    ("properties", "message"),
+    [
+        ({"sasl.pasword": "hunter2"}, "unknown property 'sasl.pasword'; did you mean 'sasl.password'"),
+        (
+            {"security.protocol": "SASL-SSL"},
+            "security.protocol has an invalid value; did you mean 'sasl_ssl'",
+        ),
+        ({"security.protocol": "hunter2"}, "it takes plaintext, ssl, sasl_plaintext, sasl_ssl"),
+        ({"session.timeout.ms": "hunter2"}, "session.timeout.ms"),
+        ({"message.max.bytes": "hunter2"}, "message.max.bytes"),
+        ({"stats_cb": "hunter2"}, "stats_cb"),
+        ({"sasl.jaas.config": "hunter2"}, "JAAS configuration is not supported"),
+        ({"security.protocol": "ssl", "ssl.ca.location": "/no/ca.pem"}, "cannot load /no/ca.pem"),
+    ],
+)
+def test_a_mistake_is_named_without_its_value(properties, message):
+    with pytest.raises(ConfigError, match=message) as error:
+        check_properties(properties)
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"group.protocol": "consumer"},
+        {"message.max.bytes": "50000000"},
+        {"group.id": "g", "session.timeout.ms": "9000", "linger.ms": "1", "delivery.timeout.ms": "5000"},
+    ],
+)
+def test_every_client_takes_the_one_section_without_a_warning(broker, properties, caplog, capfd):
+    given = broker.properties | properties
+    member = open_member(given, "g", Trouble())
+    for client in (member, open_admin(given, Trouble()), open_producer(given, Trouble(), print)):
+        client.list_topics(timeout=30)
+        client.poll(0)
+    member.close()
+    assert (caplog.text, capfd.readouterr().err) == ("", "")
+
+
+def test_users_override_defaults_but_not_delivery():
+    properties = member_properties({"queued.min.messages": "5", "enable.auto.commit": "true"}, "ours")
+    assert properties["queued.min.messages"] == "5"
+    assert properties["enable.auto.commit"] == "false"
+    assert properties["partition.assignment.strategy"] == "cooperative-sticky"
+    assert member_properties({"group.id": "theirs"}, "ours")["group.id"] == "theirs"
+
+
+def test_the_library_logs_through_logging(broker, caplog):
+    caplog.set_level(logging.DEBUG, "headrace.kafka")
+    admin = open_admin(broker.properties | {"debug": "broker"}, Trouble())
+    admin.list_topics(timeout=30)
+    admin.poll(0)
+    assert "CONNECT" in caplog.text
