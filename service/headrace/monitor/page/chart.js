@@ -1,0 +1,87 @@
+// An area chart of [time, value] points, which shows the value under the pointer.
+
+const MARGIN = { left: 42, right: 8, top: 8, bottom: 22 };
+const SHORTEST_SPAN_SECONDS = 30;
+const TICK_STEPS_SECONDS = [5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600];
+const TICK_WIDTH = 90;
+
+function shape(tag, attributes, text = "") {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.textContent = text;
+  return made;
+}
+
+/** Round values from zero to just above `highest`. */
+function valueTicks(highest) {
+  const rough = Math.max(highest, 4) / 4;
+  const step = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
+  return Array.from({ length: Math.ceil((rough * 4) / step) + 1 }, (_, index) => index * step);
+}
+
+function timeTicks(start, end, width) {
+  const step = TICK_STEPS_SECONDS.find((each) => (each / (end - start)) * width >= TICK_WIDTH) ?? end - start;
+  const first = Math.ceil(start / step) * step;
+  return Array.from({ length: Math.floor((end - first) / step) + 1 }, (_, index) => first + index * step);
+}
+
+class Chart {
+  constructor(figure) {
+    this.canvas = figure.querySelector("svg");
+    this.readout = figure.querySelector("output");
+    this.points = [];
+    this.now = 0;
+    this.pointerX = null;
+    this.canvas.addEventListener("pointermove", (event) => this.point(event.offsetX));
+    this.canvas.addEventListener("pointerleave", () => this.point(null));
+    new ResizeObserver(() => this.draw()).observe(this.canvas);
+  }
+
+  show(points, now) {
+    Object.assign(this, { points, now });
+    this.draw();
+  }
+
+  point(x) {
+    this.pointerX = x;
+    this.draw();
+  }
+
+  draw() {
+    const { width, height } = this.canvas.getBoundingClientRect();
+    if (!width) return;
+    const start = Math.min(this.points[0]?.[0] ?? this.now, this.now - SHORTEST_SPAN_SECONDS);
+    const values = valueTicks(Math.max(0, ...this.points.map(([, value]) => value)));
+    const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
+    this.x = (time) => MARGIN.left + ((time - start) / (this.now - start)) * (right - MARGIN.left);
+    this.y = (value) => bottom - (value / values.at(-1)) * (bottom - MARGIN.top);
+    const times = timeTicks(start, this.now, right - MARGIN.left).filter((time) => this.x(time) < right - 20);
+    this.canvas.replaceChildren(
+      ...values.flatMap((value) => this.valueRule(value, right)),
+      ...times.map((time) => shape("text", { x: this.x(time), y: height - 4, "text-anchor": "middle" }, clockTime(time))),
+      ...(this.points.length ? [...this.curve(), ...this.marker()] : []),
+    );
+  }
+
+  valueRule(value, right) {
+    const y = Math.round(this.y(value)) + 0.5;
+    return [
+      shape("path", { class: "rule", d: `M${MARGIN.left},${y}H${right}` }),
+      shape("text", { x: MARGIN.left - 8, y: y + 4, "text-anchor": "end" }, compact(value)),
+    ];
+  }
+
+  curve() {
+    const line = `M${this.points.map(([time, value]) => [this.x(time), this.y(value)]).join("L")}`;
+    const area = `${line}V${this.y(0)}H${this.x(this.points[0][0])}Z`;
+    return [shape("path", { class: "area", d: area }), shape("path", { class: "curve", d: line })];
+  }
+
+  marker() {
+    const pointed = this.pointerX !== null;
+    const [time, value] = (pointed && this.points.find(([time]) => this.x(time) >= this.pointerX)) || this.points.at(-1);
+    this.readout.textContent = pointed ? `${whole(value)} at ${clockTime(time)}` : "";
+    const dot = shape("circle", { class: "point", cx: this.x(time), cy: this.y(value), r: 4 });
+    return pointed ? [shape("path", { class: "cursor", d: `M${this.x(time)},${MARGIN.top}V${this.y(0)}` }), dot] : [dot];
+  }
+}

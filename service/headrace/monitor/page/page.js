@@ -1,0 +1,164 @@
+// Asks the service for its status once a second, and shows it.
+
+const REFRESH_MS = 1000;
+const TIMEOUT_MS = 5000;
+const RATE_SAMPLES = 3;
+const VERDICTS = { failing: "Failing", warning: "Needs attention" };
+const PHASES = { starting: "Starting", stopping: "Stopping" };
+
+const byId = (id) => document.getElementById(id);
+const throughputChart = new Chart(byId("throughput"));
+const lagChart = new Chart(byId("lag"));
+
+/** The rate of a running total, smoothed over a few samples because batches come in bursts. */
+function rates(history, total) {
+  return history.slice(1).map((sample, index) => {
+    const earlier = history[Math.max(0, index + 1 - RATE_SAMPLES)];
+    return [sample.time, (sample[total] - earlier[total]) / (sample.time - earlier.time)];
+  });
+}
+
+function currentRate(status, total) {
+  const [time, rate] = rates(status.history, total).at(-1) ?? [0, 0];
+  return status.now - time > RATE_SAMPLES ? 0 : rate; // A loop that is stuck takes no samples.
+}
+
+function showVerdict(tone, words) {
+  byId("verdict").className = tone;
+  update(byId("verdict"), [new Text(words)]);
+  document.title = `${words} · Headrace`;
+}
+
+function problemCard({ severity, title, advice, cause }) {
+  const words = advice.split("`").map((part, index) => (index % 2 ? element("code", part) : part));
+  const quote = cause ? element("samp", element("code", cause)) : null;
+  return element(`section.problem.${severity}`, element("h2", title), element("p", ...words), quote);
+}
+
+function totals(status) {
+  const ofTopics = (key) => sum(status.topics, (topic) => topic[key]);
+  const partitions = status.topics.flatMap((topic) => topic.partitions);
+  const oldest = Math.min(...partitions.map((each) => each.uncommitted_since ?? Infinity));
+  const bad = sum(status.topics.flatMap((topic) => Object.values(topic.bad_messages)), Number);
+  const reading = status.paused ? "reading is paused" : `${byteSize(currentRate(status, "message_bytes"))} a second`;
+  const stored = `${counted(ofTopics("committed_shards"), "shard")}, ${byteSize(ofTopics("committed_bytes"))}`;
+  const age = oldest < Infinity ? `oldest read ${duration(status.now - oldest)} ago` : "nothing uncommitted";
+  return [
+    ["Records a second", currentRate(status, "records"), reading],
+    ["Waiting in Kafka", sum(partitions, (each) => each.lag ?? 0), `on ${counted(partitions.length, "partition")}`],
+    ["In open shards", sum(partitions, (each) => each.uncommitted_records), age],
+    ["Records committed", ofTopics("committed_records"), stored],
+    ["Bad messages", bad, `of ${short(ofTopics("messages"))} read`],
+  ].map(([name, figure, note]) =>
+    element("dl", element("dt", name), element("dd.figure", short(figure)), element("dd.muted", note)),
+  );
+}
+
+function card(title, body, ...aside) {
+  const heading = element("div.heading", element("h3", title), element("span.aside", ...aside));
+  return element(`section.card.${title.toLowerCase().replaceAll(" ", "-")}`, heading, body);
+}
+
+/** What is not yet committed, on one scale for all of a topic's partitions. */
+function backlogBar(partition, longest) {
+  const parts = { open: partition.read_offset - partition.committed_offset, waiting: partition.lag ?? 0 };
+  const pieces = Object.entries(parts).filter(([, size]) => size > 0).map(([name, size]) => {
+    const piece = element(`i.${name}`);
+    piece.style.width = `${(100 * size) / longest}%`;
+    return piece;
+  });
+  return element("div.bar", ...pieces);
+}
+
+function partitionsCard({ partitions }) {
+  const longest = Math.max(1, ...partitions.map((each) => each.read_offset - each.committed_offset + (each.lag ?? 0)));
+  const body = table(partitions, "None is assigned to this replica.", [
+    ["#", "brief", (each) => each.index],
+    ["Committed offset", "number", (each) => whole(each.committed_offset)],
+    ["Open", "number", (each) => whole(each.uncommitted_records)],
+    ["Waiting", "number", (each) => (each.lag === null ? "unknown" : whole(each.lag))],
+    ["", "rest", (each) => backlogBar(each, longest)],
+  ]);
+  const key = (name, words) => element("span", element(`i.${name}`), words);
+  return card("Partitions", body, key("open", "in open shards"), key("waiting", "waiting in Kafka"));
+}
+
+function writerVerdict({ problem, dropped_fields }) {
+  if (problem) return element("span", element("span.tag.failing", "unreadable"), ` ${problem}`);
+  if (dropped_fields) return element("span", element("span.tag.notice", "leaves out"), ` ${dropped_fields}`);
+  return element("span.tag.healthy", "read in full");
+}
+
+function schemasCard(topic) {
+  const body = table(topic.writers, "No writer schema seen yet.", [
+    ["Writer", "brief", (each) => element("code", each.id)],
+    ["Fields", "rest", writerVerdict],
+  ]);
+  const pinned = topic.features_version !== null;
+  return card("Schemas", body, pinned ? `${counted(topic.feature_count, "feature")}, version ${topic.features_version}` : null);
+}
+
+function shardsCard(topic, when) {
+  const body = table(topic.recent_shards, "None yet. A shard is committed when it is big or old enough.", [
+    ["Path", "rest", (each) => element("code", each.path)],
+    ["Records", "number", (each) => whole(each.records)],
+    ["Size", "number", (each) => byteSize(each.size_bytes)],
+    when,
+  ]);
+  return card("Recent shards", body);
+}
+
+function badCard(topic, when) {
+  const body = table(topic.recent_bad, "None.", [
+    ["Reason", "brief", (each) => element("span.tag.warning", each.reason)],
+    ["Detail", "rest", (each) => each.detail],
+    ["Partition, offset", "number", (each) => `${each.partition}, ${each.offset}`],
+    when,
+  ]);
+  const counts = Object.entries(topic.bad_messages).map(([why, count]) => element("span", `${short(count)} ${why}`));
+  return card("Recent bad messages", body, ...counts);
+}
+
+function topicSection(topic, status) {
+  const when = ["Age", "number.muted", (event) => duration(status.now - event.time)];
+  const framing = topic.framing === "none" ? "unframed" : `${topic.framing} framing`;
+  const place = status.output ? element("code.aside", `${status.output}/${topic.name}`) : null;
+  return element(
+    "section.topic",
+    element("div.heading", element("h2", topic.name), element("span.muted", `${topic.format}, ${framing}`), place),
+    element("div.pair.wide", partitionsCard(topic), schemasCard(topic)),
+    element("div.pair", shardsCard(topic, when), badCard(topic, when)),
+  );
+}
+
+function show(status) {
+  const worst = status.problems[0]?.severity;
+  if (worst in VERDICTS) showVerdict(worst, VERDICTS[worst]);
+  else showVerdict(status.phase in PHASES ? "notice" : "healthy", PHASES[status.phase] ?? "Healthy");
+  document.querySelector("main").hidden = false;
+  update(byId("about"), [new Text(`Version ${status.version}, up for ${duration(status.now - status.started_at)}`)]);
+  update(byId("problems"), status.problems.map(problemCard));
+  update(byId("totals"), totals(status));
+  update(byId("topics"), status.topics.map((topic) => topicSection(topic, status)));
+  throughputChart.show(rates(status.history, "records"), status.now);
+  lagChart.show(status.history.map((sample) => [sample.time, sample.lag]), status.now);
+}
+
+function showUnreachable() {
+  const advice = "It has stopped, or the network is in the way. The figures below are the last that it sent.";
+  showVerdict("failing", "Not answering");
+  update(byId("problems"), [problemCard({ severity: "failing", title: "Headrace is not answering", advice })]);
+}
+
+async function refresh() {
+  const request = { headers: { Accept: "application/json" }, signal: AbortSignal.timeout(TIMEOUT_MS) };
+  const status = await fetch(location.origin + location.pathname, request)
+    .then((response) => (response.ok ? response.json() : null))
+    .catch(() => null);
+  setTimeout(refresh, REFRESH_MS);
+  document.body.classList.toggle("unreachable", !status);
+  if (status) show(status);
+  else showUnreachable();
+}
+
+refresh();

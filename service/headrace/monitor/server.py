@@ -1,0 +1,124 @@
+"""The HTTP port: metrics, probes and the status page. Each client has a thread, and none touches the loop."""
+
+import json
+import logging
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from threading import Thread
+from typing import Any, NamedTuple
+
+from prometheus_client.exposition import choose_encoder
+
+from headrace.config import HttpConfig
+from headrace.errors import HeadraceError
+from headrace.monitor.monitor import Monitor
+from headrace.monitor.page import CONTENT_POLICY, PAGE
+
+log = logging.getLogger(__name__)
+
+_CLIENT_TIMEOUT_SECONDS = 10
+_SHUTDOWN_CHECK_SECONDS = 0.1
+_PLAIN_TEXT = "text/plain; charset=utf-8"
+
+
+@contextmanager
+def serve(monitor: Monitor, config: HttpConfig) -> Iterator[str]:
+    """Serve in the background, and give the status page's URL."""
+    try:
+        server = _Server(monitor, config)
+    except (OSError, UnicodeError) as error:
+        raise HeadraceError(
+            f"cannot listen on {config.host} port {config.port}: {getattr(error, 'strerror', error)}; "
+            "change http.host or http.port (0 picks a free port)"
+        ) from None
+    with server:
+        Thread(target=server.serve_forever, args=[_SHUTDOWN_CHECK_SECONDS], name="http", daemon=True).start()
+        try:
+            log.info("Status page at %s", server.url)
+            yield server.url
+        finally:
+            server.shutdown()
+
+
+class _Server(ThreadingTCPServer):
+    """Not http.server's own class, which looks up the host's name and so can hang on DNS."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, monitor: Monitor, config: HttpConfig) -> None:
+        self.monitor = monitor
+        found = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)
+        self.address_family, *_, address = min(found)  # IPv4, where the host has both.
+        super().__init__(address, _Handler)  # type: ignore[arg-type]
+
+    @property
+    def url(self) -> str:
+        host, port = self.socket.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):
+            log.exception("Could not answer an HTTP request")
+
+
+class _Answer(NamedTuple):
+    status: HTTPStatus
+    content_type: str
+    body: bytes
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = _CLIENT_TIMEOUT_SECONDS
+
+    def do_GET(self) -> None:
+        self.wfile.write(self._send_headers().body)
+
+    def do_HEAD(self) -> None:
+        self._send_headers()
+
+    def version_string(self) -> str:
+        return "headrace"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes and scrapes would drown the log."""
+
+    def _send_headers(self) -> _Answer:
+        answer = self._answer()
+        self.send_response(answer.status)
+        self.send_header("Content-Type", answer.content_type)
+        self.send_header("Content-Length", str(len(answer.body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("Content-Security-Policy", CONTENT_POLICY)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+        return answer
+
+    def _answer(self) -> _Answer:
+        monitor, accepted = self.server.monitor, self.headers.get("Accept", "")
+        match self.path.partition("?")[0]:
+            case "/metrics":
+                encode, content_type = choose_encoder(accepted)
+                return _Answer(HTTPStatus.OK, content_type, encode(monitor.registry))
+            case "/healthz":
+                return _probe(monitor.why_not_live())
+            case "/readyz":
+                return _probe(monitor.why_not_ready())
+            case "/" if accepted == "application/json":  # The page, asking for its figures.
+                return _Answer(HTTPStatus.OK, accepted, json.dumps(monitor.status()).encode())
+            case "/":
+                return _Answer(HTTPStatus.OK, "text/html; charset=utf-8", PAGE)
+        return _Answer(HTTPStatus.NOT_FOUND, _PLAIN_TEXT, b"try /, /metrics, /healthz or /readyz\n")
+
+
+def _probe(why_not: str | None) -> _Answer:
+    status = HTTPStatus.SERVICE_UNAVAILABLE if why_not else HTTPStatus.OK
+    return _Answer(status, _PLAIN_TEXT, f"{why_not or 'ok'}\n".encode())

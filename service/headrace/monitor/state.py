@@ -1,0 +1,147 @@
+"""What the service knows about itself. The metrics, the probes and the status page all read this.
+
+Only the consumer loop writes it, and nothing locks it, so no reader can hold the loop up. A reader on
+another thread takes a `.copy()` of a container before looping over it.
+"""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from headrace.errors import Outage, Reason
+
+Service = Literal["broker", "registry", "store"]
+Rebalance = Literal["assigned", "revoked", "lost"]
+Stage = Literal["decode", "write", "commit"]
+
+HISTORY_STEP_SECONDS = 1
+_HISTORY_SAMPLES = 600
+_RECENT_EVENTS = 8
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far one partition has got. Each offset is that of the next message."""
+
+    read_offset: int
+    committed_offset: int
+    end_offset: int | None = None
+    uncommitted_records: int = 0
+    uncommitted_since: float | None = None
+
+    @property
+    def lag(self) -> int | None:
+        # The end offset is a cached one, so reading can overtake it.
+        return None if self.end_offset is None else max(0, self.end_offset - self.read_offset)
+
+
+class Shard(NamedTuple):
+    path: str
+    records: int
+    size_bytes: int
+
+
+class Writer(Protocol):
+    """A writer schema that the decoder has met."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def dropped_fields(self) -> Sequence[str]: ...
+    @property
+    def problem(self) -> str | None: ...
+
+
+class RecentFeatures(Protocol):
+    def read(self) -> dict[str, tuple[float, float | None]]:
+        """Each feature's null ratio and mean."""
+
+
+class ShardEvent(NamedTuple):
+    time: float
+    partition: int
+    shard: Shard
+
+
+class BadEvent(NamedTuple):
+    time: float
+    partition: int
+    offset: int
+    reason: Reason
+    detail: str
+
+
+class Sample(NamedTuple):
+    """Running totals over all topics at one moment, and the lag then."""
+
+    time: float
+    messages: int
+    message_bytes: int
+    records: int
+    bad_messages: int
+    lag: int
+
+
+class OpenOutage(NamedTuple):
+    since: float
+    latest: Outage
+
+
+@dataclass
+class TopicState:
+    messages: int = 0
+    message_bytes: int = 0
+    records: int = 0
+    tombstones: int = 0
+    bad_messages: Counter[Reason] = field(default_factory=Counter)
+    lost_offsets: int = 0
+    commits: int = 0
+    committed_records: int = 0
+    committed_bytes: int = 0
+    committed_shards: int = 0
+    partitions: dict[int, Progress] = field(default_factory=dict)
+    schema_compiles: int = 0
+    writers: Sequence[Writer] = ()
+    features_version: int | None = None
+    feature_count: int = 0
+    recent_features: RecentFeatures | None = None
+    recent_shards: deque[ShardEvent] = field(default_factory=lambda: deque(maxlen=_RECENT_EVENTS))
+    recent_bad: deque[BadEvent] = field(default_factory=lambda: deque(maxlen=_RECENT_EVENTS))
+
+    @property
+    def lag(self) -> int:
+        return sum(progress.lag or 0 for progress in self.partitions.copy().values())
+
+    @property
+    def bad_total(self) -> int:
+        return sum(self.bad_messages.copy().values())
+
+    @property
+    def dropped_fields(self) -> list[str]:
+        return sorted({name for writer in self.writers for name in writer.dropped_fields})
+
+
+@dataclass
+class ServiceState:
+    topics: dict[str, TopicState]
+    started_at: float
+    last_turn_at: float
+    phase: Literal["starting", "running", "stopping"] = "starting"
+    paused: bool = False
+    pauses: int = 0
+    rebalances: Counter[Rebalance] = field(default_factory=Counter)
+    failed_attempts: Counter[Service] = field(default_factory=Counter)
+    outages: dict[Service, OpenOutage] = field(default_factory=dict)
+    history: deque[Sample] = field(default_factory=lambda: deque(maxlen=_HISTORY_SAMPLES))
+
+    def sample(self, now: float) -> Sample:
+        topics = self.topics.values()
+        return Sample(
+            time=now,
+            messages=sum(topic.messages for topic in topics),
+            message_bytes=sum(topic.message_bytes for topic in topics),
+            records=sum(topic.records for topic in topics),
+            bad_messages=sum(topic.bad_total for topic in topics),
+            lag=sum(topic.lag for topic in topics),
+        )
