@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from headrace.errors import Outage, Reason
+from headrace.features.feature import FeatureSet
+from headrace.features.statistics.recent import Recent
 
 Service = Literal["broker", "registry", "store"]
 Rebalance = Literal["assigned", "revoked", "lost"]
@@ -51,11 +53,6 @@ class Writer(Protocol):
     def dropped_fields(self) -> Sequence[str]: ...
     @property
     def problem(self) -> str | None: ...
-
-
-class RecentFeatures(Protocol):
-    def read(self) -> dict[str, tuple[float, float | None]]:
-        """Each feature's null ratio and mean."""
 
 
 class ShardEvent(NamedTuple):
@@ -104,8 +101,8 @@ class TopicState:
     schema_compiles: int = 0
     writers: Sequence[Writer] = ()
     features_version: int | None = None
-    feature_count: int = 0
-    recent_features: RecentFeatures | None = None
+    features: FeatureSet | None = None
+    recent_features: Recent | None = None
     recent_shards: deque[ShardEvent] = field(default_factory=lambda: deque(maxlen=_RECENT_EVENTS))
     recent_bad: deque[BadEvent] = field(default_factory=lambda: deque(maxlen=_RECENT_EVENTS))
 

@@ -39,7 +39,7 @@ def _topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
         "format": config.format,
         "framing": config.framing,
         "features_version": topic.features_version,
-        "feature_count": topic.feature_count,
+        "feature_count": len(topic.features or ()),
         "messages": topic.messages,
         "tombstones": topic.tombstones,
         "committed_records": topic.committed_records,

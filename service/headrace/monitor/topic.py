@@ -7,6 +7,7 @@ from typing import get_args
 from headrace.errors import Fault
 from headrace.features.decoded import Decoded
 from headrace.features.feature import FeatureSet
+from headrace.features.statistics.recent import Recent
 from headrace.monitor.metrics import Metrics
 from headrace.monitor.state import BadEvent, Progress, Shard, ShardEvent, Stage, TopicState, Writer
 
@@ -23,7 +24,10 @@ class TopicMonitor:
         return self._stage_seconds[stage].time()
 
     def adopted(self, features: FeatureSet, version: int) -> None:
-        self._state.features_version, self._state.feature_count = version, len(features)
+        state = self._state
+        if features != state.features:
+            state.recent_features = Recent(features)
+        state.features, state.features_version = features, version
 
     def decoded(self, decoded: Decoded) -> None:
         """Count a batch. Its faults come through `bad_message`, once the topic's policy has let them pass."""
@@ -33,6 +37,8 @@ class TopicMonitor:
         state.records += len(decoded.row_messages)
         state.tombstones += len(decoded.tombstones)
         self._batch_messages.observe(len(decoded.messages))
+        if state.recent_features and len(decoded.row_messages):
+            state.recent_features.add(decoded.batch)
 
     def bad_message(self, partition: int, offset: int, fault: Fault) -> None:
         self._state.bad_messages[fault.reason] += 1

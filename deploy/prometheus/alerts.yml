@@ -1,0 +1,91 @@
+groups:
+  - name: headrace
+    rules:
+      - alert: HeadraceDown
+        expr: up{job="headrace"} == 0 or absent(up{job="headrace"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A Headrace replica is not answering scrapes.
+          runbook: |
+            Read the last lines of its log. Headrace exits on purpose at a schema that it cannot read, at a
+            gap left by retention and under `on_error: stop`, and the message names the remedy.
+            If it was killed for memory, raise the limit. A restart neither loses nor repeats a record.
+
+      - alert: HeadraceLoopStuck
+        expr: time() - headrace_last_poll_timestamp_seconds > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The consumer loop of {{ $labels.instance }} has stopped turning.
+          runbook: |
+            An outage does not cause this, since the loop goes on polling through one. Look for a mount that
+            hangs, or a node with no CPU to spare. Restart the replica, if its liveness probe has not.
+
+      - alert: HeadraceStalled
+        expr: count by (job, topic) (headrace_lag_messages > 0 and changes(headrace_read_offset[5m]) == 0)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Messages wait in {{ $labels.topic }}, and a partition is not being read.
+          runbook: |
+            Open the replica's status page, which names any outage. If there is none, look for a producer
+            with a transaction left open (kafka-transactions.sh find-hanging).
+            Act before the topic's retention deletes the messages that wait.
+
+      - alert: HeadraceLagGrowing
+        expr: |
+          sum by (job, topic) (headrace_lag_messages) > 10000
+          and sum by (job, topic) (deriv(headrace_lag_messages[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Headrace is falling behind on {{ $labels.topic }}.
+          runbook: |
+            See "Time by stage" on the dashboard. If decode or write leads, add replicas, up to one for each
+            partition, or exclude features. If commit leads, the store is slow: raise `output.roll`.
+
+      - alert: HeadraceBadMessages
+        expr: |
+          sum by (job, topic) (rate(headrace_bad_messages_total[5m]))
+          / sum by (job, topic) (rate(headrace_read_messages_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of the messages in {{ $labels.topic }} are bad.
+          runbook: |
+            `headrace inspect DATASET` groups the dead letters by reason. Find the producer that changed.
+            Dead letters keep each key, value and header, so the messages can be mended and sent again.
+
+      # A store that lists but will not write flips the gauge back and forth, hence the counter beside it.
+      - alert: HeadraceStoreFailing
+        expr: |
+          increase(headrace_dependency_errors_total{dependency="store"}[2m]) > 0
+          or headrace_dependency_down{dependency="store"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to the output store."
+          runbook: |
+            The status page and the log give the store's own error. Check free space, credentials and the
+            bucket's policy; `headrace check CONFIG` tries a write. Reading resumes by itself afterwards.
+
+      - alert: HeadraceSourceFailing
+        expr: headrace_dependency_down{dependency=~"broker|registry"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the {{ $labels.dependency }}."
+          runbook: |
+            The status page and the log give the client's error. Check the server, the network and whether
+            credentials were rotated: they are read once, so a new secret needs a restart.
+
+      # A gap is most often found at start-up, before the first scrape, where increase() would miss it.
+      - alert: HeadraceDataLost
+        expr: sum by (job, topic) (headrace_lost_offsets_total) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Retention deleted messages of {{ $labels.topic }} before Headrace read them.
+          runbook: |
+            The topic has `on_data_loss: continue`, so the dataset records the gap and goes on;
+            `headrace inspect DATASET` shows it. Raise the retention. A restart clears this alert.
