@@ -19,11 +19,10 @@ from confluent_kafka.admin import (
 
 from tests.needs import program
 from tests.servers.certificates import write_certificate
-from tests.servers.maven import jars
+from tests.servers.maven import QUICK_JVM, jars
 from tests.servers.process import ServerProcess, free_port, is_listening, wait_until
 
 USER, PASSWORD = "trainer", "pass=word=="
-QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xshare:auto", "-XX:-UsePerfData"]
 
 SETTINGS = """
 process.roles=broker,controller

@@ -63,3 +63,11 @@ def s3(_s3_server):
     """The session's SeaweedFS, started again if an earlier test left it stopped."""
     _s3_server.start()
     return _s3_server
+
+
+@pytest.fixture(scope="session")
+def apicurio():
+    from tests.servers.apicurio import Apicurio
+
+    with Apicurio() as server:
+        yield server

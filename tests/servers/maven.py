@@ -9,6 +9,7 @@ from tests.servers.process import cache_lock
 
 HERE = Path(__file__).parent
 COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xshare:auto", "-XX:-UsePerfData"]
 
 
 def jars(name):

@@ -21,7 +21,8 @@ IDENTITY = {
     "actions": ["Admin", "Read", "Write", "List"],
 }
 PARTS = ("master", "volume", "filer", "s3")
-FLAGS = [
+STORAGE_FLAGS = [
+    "-dir=.",
     "-ip=127.0.0.1",
     "-ip.bind=127.0.0.1",
     "-master.telemetry=false",
@@ -29,14 +30,10 @@ FLAGS = [
     "-master.volumeSizeLimitMB=1024",
     "-volume.max=32",
     "-volume.minFreeSpace=0",
-    "-volume.preStopSeconds=0",
-    "-s3",
-    "-s3.config=identities.json",
-    "-s3.port.iceberg=0",
-    "-s3.localSocket=s3.sock",
+    "-filer",
     "-filer.localSocket=filer.sock",
-    "-dir=.",
 ]
+GATEWAY_FLAGS = ["-ip.bind=127.0.0.1", "-config=identities.json", "-port.iceberg=0", "-localSocket=s3.sock"]
 
 
 class SeaweedS3:
@@ -48,12 +45,13 @@ class SeaweedS3:
         self._weed = program("weed")
         self.folder = Path(tempfile.mkdtemp(prefix="headrace-s3-"))
         (self.folder / "identities.json").write_text(json.dumps({"identities": [IDENTITY]}))
-        self._ports = {f"{part}.port{kind}": free_port() for part in PARTS for kind in ("", ".grpc")}
-        self.endpoint = f"http://127.0.0.1:{self._ports['s3.port']}"
-        self._process = None
+        self._ports = {part: (free_port(), free_port()) for part in PARTS}  # HTTP, then gRPC.
+        self.endpoint = f"http://127.0.0.1:{self._ports['s3'][0]}"
+        self._storage = self._gateway = None
 
     def __enter__(self):
         try:
+            self._start_storage()
             self.start()
         except BaseException:
             self.close()
@@ -85,29 +83,38 @@ class SeaweedS3:
         )
 
     def start(self):
-        if self._process is None:
-            ports = [f"-{flag}={port}" for flag, port in self._ports.items()]
-            self._process = ServerProcess([self._weed, "server", *FLAGS, *ports], self.folder / "log")
-            self._process.wait_until(lambda: is_listening(self._ports["s3.port"]), "SeaweedFS")
-            self._make_bucket()
-            self._process.wait_until(self._takes_writes, "SeaweedFS to take writes")
+        if self._gateway is None:
+            port, grpc_port = self._ports["s3"]
+            ports = [
+                f"-port={port}",
+                f"-port.grpc={grpc_port}",
+                "-filer=127.0.0.1:{}.{}".format(*self._ports["filer"]),
+            ]
+            self._gateway = ServerProcess([self._weed, "s3", *GATEWAY_FLAGS, *ports], self.folder / "s3.log")
+            self._gateway.wait_until(self._takes_writes, "SeaweedFS to take writes")
 
-    def stop(self, graceful=False):
-        if self._process is not None:
-            self._process.stop(graceful)
-            self._process = None
+    def stop(self):
+        """Kill the gateway alone: a restarted master refuses writes for 15 s."""
+        if self._gateway is not None:
+            self._gateway.stop()
+            self._gateway = None
 
     def close(self):
         self.stop()
+        if self._storage is not None:
+            self._storage.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
-        for part in PARTS:  # No flag moves these sockets.
-            Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock").unlink(
-                missing_ok=True
-            )
+        for part, (_, grpc_port) in self._ports.items():  # No flag moves these sockets.
+            Path(f"/tmp/seaweedfs-{part}-grpc-{grpc_port}.sock").unlink(missing_ok=True)
 
-    def _make_bucket(self):
-        """A bucket is a folder in the filer, whose API needs no signature."""
-        filer = HTTPConnection("127.0.0.1", self._ports["filer.port"], timeout=30)
+    def _start_storage(self):
+        command = [self._weed, "server", *STORAGE_FLAGS]
+        for part in ("master", "volume", "filer"):
+            command += [f"-{part}.port={self._ports[part][0]}", f"-{part}.port.grpc={self._ports[part][1]}"]
+        self._storage = ServerProcess(command, self.folder / "storage.log")
+        self._storage.wait_until(lambda: is_listening(self._ports["filer"][0]), "SeaweedFS")
+        # A bucket is a folder in the filer, whose API needs no signature.
+        filer = HTTPConnection("127.0.0.1", self._ports["filer"][0], timeout=30)
         filer.request("POST", f"/buckets/{BUCKET}/")
         filer.getresponse().read()
         filer.close()

@@ -37,10 +37,9 @@ def open_reader(given: Mapping[str, str], trouble: Trouble) -> Consumer:
 
 
 def open_producer(
-    given: Mapping[str, str], trouble: Trouble, on_failure: Callable[[KafkaError, Message], None]
+    given: Mapping[str, str], trouble: Trouble, on_delivery: Callable[[KafkaError | None, Message], None]
 ) -> Producer:
-    reports = {"on_delivery": on_failure, "delivery.report.only.error": True}
-    return _open(Producer, {**producer_properties(given), **reports}, trouble)
+    return _open(Producer, {**producer_properties(given), "on_delivery": on_delivery}, trouble)
 
 
 def open_admin(given: Mapping[str, str], trouble: Trouble, *, auto_create: bool = False) -> AdminClient:

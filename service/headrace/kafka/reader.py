@@ -77,7 +77,7 @@ class RangeReader:
 
     def __iter__(self) -> Iterator[Messages]:
         try:
-            while (ready := self._read()) is not None:
+            while (ready := self.poll()) is not None:
                 for first in range(0, len(ready), _BATCH_MESSAGES):
                     if not self._closing.is_set():
                         yield Messages(ready[first : first + _BATCH_MESSAGES])
@@ -90,8 +90,8 @@ class RangeReader:
         with self._consumer_lock:
             self._consumer.close()
 
-    def _read(self) -> list[Message] | None:
-        """The messages whose turn has come, which may be none yet; None at the end."""
+    def poll(self) -> list[Message] | None:
+        """Wait briefly for the messages whose turn has come, which may be none yet. None is the end."""
         with self._consumer_lock:
             if self._closing.is_set() or not (self._assigned or self._adopt):
                 return None

@@ -11,7 +11,7 @@ from headrace.kafka.clients import open_producer
 from headrace.kafka.cluster import Cluster
 from headrace.kafka.trouble import Trouble
 from headrace.messages import Headers
-from headrace.text import byte_size, counted
+from headrace.text import byte_size
 
 _POLL_SECONDS = 0.1
 _POLL_EVERY_MESSAGES = 1024
@@ -76,9 +76,7 @@ class Sender:
     def _poll(self, seconds: float) -> None:
         self.producer.poll(seconds)
         if self._failures.first is not None:
-            cause = self._explain(*self._failures.first)
-            cause.add_note(f"{counted(self._failures.count, 'message')} did not reach {self.topic}")
-            raise cause
+            raise self._explain(*self._failures.first)
 
     def _explain(self, error: KafkaError, size_bytes: int) -> HeadraceError:
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
@@ -94,8 +92,7 @@ class _Failures:
 
     def __init__(self) -> None:
         self.first: tuple[KafkaError, int] | None = None
-        self.count = 0
 
-    def note(self, error: KafkaError, message: Message) -> None:
-        self.first = self.first or (error, len(message))
-        self.count += 1
+    def note(self, error: KafkaError | None, message: Message) -> None:
+        if error is not None and self.first is None:
+            self.first = (error, len(message))
