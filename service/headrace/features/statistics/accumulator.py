@@ -7,12 +7,12 @@ from functools import lru_cache
 import numpy as np
 
 from headrace.features.batch import Batch
-from headrace.features.feature import FeatureSet, Level
+from headrace.features.feature import DType, FeatureSet, Level
 from headrace.features.layout import Layout
 from headrace.features.statistics import kernel
 from headrace.features.statistics.distribution import Distribution, Elements
 from headrace.features.statistics.summary import Statistics
-from headrace.kernels.columns import FLOAT32, FLOAT64, INT64, KIND, NO_SLOT, SPLITS_SLOT
+from headrace.kernels.columns import FLOAT32, FLOAT64, KIND, NO_SLOT, SPLITS_SLOT
 from headrace.kernels.jit import Ints
 
 MAX_ELEMENTS = 4096
@@ -32,11 +32,6 @@ class Accumulator:
         self._reals[:, [kernel.MIN, kernel.MAX]] = math.inf, -math.inf
         self._elements = np.zeros((kernel.ELEMENT_ROWS, table[:, kernel.ELEMENTS].sum()))
         self._elements[kernel.ORIGIN] = math.nan
-        self._scratch = (
-            np.empty(kernel.STAGE_SIZE),
-            np.empty(kernel.STAGE_SIZE, np.uint32),
-            np.empty((kernel.LANES, kernel.UNBINNED + 1), np.int64),
-        )
 
     def add(self, batch: Batch, rows: range | Ints | None = None) -> None:
         """Add all of a batch's rows, or those given. It must have this accumulator's features."""
@@ -48,12 +43,10 @@ class Accumulator:
         )
         if len(batch.slots) != self._plan.slot_count:
             raise ValueError("the batch has other features than the accumulator")
-        if len(rows) and not 0 <= rows.min() <= rows.max() < len(batch):
+        tables, totals = (batch.arena, batch.slots, batch.levels), (self._counts, self._reals, self._elements)
+        scratch = np.empty(kernel.STAGE_SIZE), np.empty(kernel.BINS, np.int64)
+        if not kernel.add_rows(tables, self._plan.table, rows, totals, *scratch):
             raise IndexError(f"some rows are outside a batch of {len(batch)}")
-        totals = (self._counts, self._reals, self._elements)
-        kernel.add_rows(
-            (batch.arena, batch.slots, batch.levels), self._plan.table, rows, totals, self._scratch
-        )
         self._rows += len(rows)
 
     def result(self) -> Statistics:
@@ -66,30 +59,34 @@ class Accumulator:
 
     def _distribution(self, column: int) -> Distribution:
         counts, (low, high, total, squares) = self._counts[column].tolist(), self._reals[column].tolist()
-        nulls, infinities = counts[kernel.NULLS], counts[kernel.INFINITIES]
-        gaps = (nulls, counts[kernel.UNBINNED] - nulls - infinities, infinities)
-        if not (finite := sum(counts[: kernel.BINS])):
+        finite, nulls, infinities = (
+            sum(counts[: kernel.BINS]),
+            counts[kernel.NULLS],
+            counts[kernel.INFINITIES],
+        )
+        gaps = (nulls, counts[kernel.CELLS] - finite - nulls - infinities, infinities)
+        if not finite:
             return Distribution(*gaps)
         exponent, first, position = counts[kernel.EXPONENT], counts[kernel.FIRST_BIN], total / finite
         width = 2.0**exponent
         mean = min(max((first + position) * width, low), high)
         deviation = math.sqrt(max(squares / finite - position**2, 0)) * width
         bins = tuple(counts[: math.floor(high / width) - first + 1])
-        if (kind := self._plan.kinds[column]) == INT64:
-            low, high = counts[kernel.EXACT_MIN], counts[kernel.EXACT_MAX]
-        elif kind not in (FLOAT32, FLOAT64):
-            low, high = int(low), int(high)
+        if self._plan.kinds[column] not in (FLOAT32, FLOAT64):
+            low = int(low) if abs(low) <= kernel.EXACT_AS_FLOAT else counts[kernel.EXACT_MIN]
+            high = int(high) if abs(high) <= kernel.EXACT_AS_FLOAT else counts[kernel.EXACT_MAX]
         return Distribution(*gaps, low, high, mean, deviation, bins, self._element_moments(column))
 
     def _element_moments(self, column: int) -> Elements | None:
         first, size = self._plan.table[column, [kernel.FIRST_ELEMENT, kernel.ELEMENTS]]
         if not size:
             return None
-        origins, counts, sums, squares = self._elements[:, first : first + size]
+        origins, gaps, sums, squares = self._elements[:, first : first + size]
+        counts = self._counts[column, kernel.CELLS] // size - gaps
         with np.errstate(all="ignore"):
             distances = sums / np.maximum(counts, 1)
             variances = np.maximum(squares / np.maximum(counts, 1) - distances**2, 0)
-            return Elements(counts.copy(), np.nan_to_num(origins) + distances, variances)
+            return Elements(counts, np.nan_to_num(origins) + distances, variances)
 
 
 class _Plan:
@@ -98,6 +95,8 @@ class _Plan:
     def __init__(self, features: FeatureSet) -> None:
         layout = Layout(features)
         values = [feature for feature in features if not feature.is_mask]
+        if any(feature.dtype in (DType.BOOL, DType.INT32) for feature in values):
+            raise ValueError("statistics take a dataset's features, whose integers are int64")
         outer = {
             level: feature.levels[:depth]
             for feature in features
@@ -105,7 +104,7 @@ class _Plan:
         }
         rows, first_element = [], 0
         for feature in values:
-            size = math.prod(feature.shape) if feature.shape and feature.dtype != "bytes" else 0
+            size = math.prod(feature.shape) if feature.shape and feature.dtype != DType.BYTES else 0
             size = size if size <= MAX_ELEMENTS else 0
             rows.append(
                 (

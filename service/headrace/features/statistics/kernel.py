@@ -16,14 +16,13 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
 from headrace.kernels.columns import (
-    BOOL,
+    COUNT,
     FLOAT32,
     FLOAT64,
-    INT32,
     INT64,
     KIND,
     LEVEL,
@@ -43,31 +42,39 @@ Tables = tuple[Bytes, Ints, Ints]
 """A Batch's arena, slots and levels."""
 Totals = tuple[Ints, Reals, Reals]
 """One column's counts, reals and elements."""
-Scratch = tuple[Reals, NDArray[np.uint32], Ints]
-"""Staged values, their bins, and counts in lanes."""
 
 BINS = 16
-STAGE_SIZE = 1024
-LANES = 4
+
+# Bins are counted in the bytes of two words, which vectorizes, as counting in an array would not.
+_BYTE_BITS, _BYTE_MASK = 8, 0xFF
+_BLOCK = 224
+"""The most whole vectors that a byte can count."""
+
+STAGE_SIZE = 4 * _BLOCK
+
+EXACT_AS_FLOAT = 2.0**52
+"""Beyond this, an integer's minimum and maximum are in EXACT_MIN and EXACT_MAX."""
 
 # The plan has a row for each column. One cell of the mask covers MASK_SPAN cells of the column.
 SLOT, MASK_SLOT, MASK_SPAN, FIRST_ELEMENT, ELEMENTS = range(5)
 
-# A column's counts start with its bins. Cells that are null, NaN or infinite are UNBINNED.
-UNBINNED, NULLS, INFINITIES, EXACT_MIN, EXACT_MAX, EXPONENT, FIRST_BIN, NEXT_ELEMENT = range(BINS, BINS + 8)
-COUNT_COLUMNS = NEXT_ELEMENT + 1
+# A column's counts start with its bins. CELLS counts what is null, NaN or infinite too.
+CELLS, NULLS, INFINITIES, EXACT_MIN, EXACT_MAX, EXPONENT, FIRST_BIN, ORIGINS_SET = range(BINS, BINS + 8)
+COUNT_COLUMNS = ORIGINS_SET + 1
 
 MIN, MAX, SUM, SQUARES = range(4)
 REAL_COLUMNS = SQUARES + 1
 
 # Each element of a fixed shape has sums of its distance from its first value, the ORIGIN.
-ORIGIN, ELEMENT_COUNT, ELEMENT_SUM, ELEMENT_SQUARES = range(4)
+ORIGIN, ELEMENT_GAPS, ELEMENT_SUM, ELEMENT_SQUARES = range(4)
 ELEMENT_ROWS = ELEMENT_SQUARES + 1
 
 _NARROWEST_EXPONENT = -1022
 _SIGNIFICANT_BITS = 53
 _BIN_BITS = BINS.bit_length()
 _HALF_WORD = WORD // 2
+_WORD_BITS = WORD * _BYTE_BITS
+_SMALLEST, _LARGEST = -(2**63), 2**63 - 1
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -82,7 +89,7 @@ def _add_in_any_order(_: Any, total: Any, term: Any) -> Any:
 
 @helper
 def _power_of_two(exponent: int) -> float:
-    return math.ldexp(1.0, np.int32(exponent))
+    return math.ldexp(1.0, np.int32(exponent))  # type: ignore[arg-type]
 
 
 @helper
@@ -105,64 +112,63 @@ def bin_grid(low: float, high: float, whole: bool) -> tuple[int, int, int]:
     return exponent, _bin_of(low, exponent), _bin_of(high, exponent)
 
 
+def _item(items: int | Ints, index: int) -> int:
+    """Items are given by their indexes, or by the first of some that are consecutive."""
+    raise NotImplementedError
+
+
+@overload(_item, inline="always")
+def _compile_item(items, index):  # type: ignore[no-untyped-def]
+    if isinstance(items, types.Integer):
+        return lambda items, index: items + index
+    return lambda items, index: items[index]
+
+
 @helper
-def _stage_cells(arena: Bytes, start: int, kind: int, items: Any, staged: Reals) -> None:
+def _stage_cells(arena: Bytes, start: int, kind: int, items: int | Ints, staged: Reals) -> None:
     if kind == FLOAT32:
-        for index, item in enumerate(items):
-            staged[index] = load(arena, start + item * _HALF_WORD, np.float32)
+        for index in range(len(staged)):
+            staged[index] = load(arena, start + _item(items, index) * _HALF_WORD, np.float32)
     elif kind == FLOAT64:
-        for index, item in enumerate(items):
-            staged[index] = load(arena, start + item * WORD, np.float64)
+        for index in range(len(staged)):
+            staged[index] = load(arena, start + _item(items, index) * WORD, np.float64)
     elif kind == INT64:
-        for index, item in enumerate(items):
-            staged[index] = load(arena, start + item * WORD, np.int64)
+        for index in range(len(staged)):
+            staged[index] = load(arena, start + _item(items, index) * WORD, np.int64)
+    elif kind == SPAN:
+        for index in range(len(staged)):
+            staged[index] = load(arena, start + (2 * _item(items, index) + 1) * WORD, np.int64)
     else:
-        for index, item in enumerate(items):
-            staged[index] = _small_integer(arena, start, kind, item)
+        for index in range(len(staged)):
+            end = start + _item(items, index) * WORD
+            staged[index] = load(arena, end, np.int64) - load(arena, end - WORD, np.int64)
 
 
 @helper
-def _small_integer(arena: Bytes, start: int, kind: int, item: int) -> Any:
-    if kind == SPAN:
-        return load(arena, start + (2 * item + 1) * WORD, np.int64)
-    if kind == INT32:
-        return load(arena, start + item * _HALF_WORD, np.int32)
-    if kind == BOOL:
-        return load(arena, start + item, np.uint8)
-    return load(arena, start + item * WORD, np.int64) - load(arena, start + (item - 1) * WORD, np.int64)
-
-
-@helper
-def _blank_nulls(arena: Bytes, mask_start: int, span: int, items: Any, staged: Reals) -> int:
+def _blank_nulls(arena: Bytes, mask_start: int, span: int, items: int | Ints, staged: Reals) -> int:
     nulls = 0
-    for index, item in enumerate(items):
-        null = load(arena, mask_start + (item if span == 1 else item // span), np.uint8) == 0
+    cell, cell_end = 0, 0
+    for index in range(len(staged)):
+        item = _item(items, index)
+        if span == 1:
+            cell = item
+        elif item >= cell_end:  # Only consecutive items share a cell of the mask.
+            cell = item // span
+            cell_end = (cell + 1) * span
+        null = load(arena, mask_start + cell, np.uint8) == 0
         staged[index] = np.nan if null else staged[index]
         nulls += null
     return nulls
 
 
 @helper
-def _note_exact_range(arena: Bytes, start: int, items: Any, staged: Reals, counts: Ints) -> None:
+def _note_exact_range(arena: Bytes, start: int, items: int | Ints, staged: Reals, counts: Ints) -> None:
     """Float64 would round a 64-bit id."""
     low, high = counts[EXACT_MIN], counts[EXACT_MAX]
-    for index, item in enumerate(items):
-        if not math.isnan(staged[index]):
-            value = load(arena, start + item * WORD, np.int64)
-            low, high = min(low, value), max(high, value)
+    for index in range(len(staged)):
+        value, null = load(arena, start + _item(items, index) * WORD, np.int64), math.isnan(staged[index])
+        low, high = min(low, _LARGEST if null else value), max(high, _SMALLEST if null else value)
     counts[EXACT_MIN], counts[EXACT_MAX] = low, high
-
-
-@helper
-def _stage(tables: Tables, plan: Ints, items: Any, staged: Reals, counts: Ints) -> None:
-    """`items` is an array of indexes, or a range."""
-    arena, slots, _ = tables
-    start, kind = slots[plan[SLOT], START], slots[plan[SLOT], KIND]
-    _stage_cells(arena, start, kind, items, staged)
-    if plan[MASK_SLOT] != NO_SLOT:
-        counts[NULLS] += _blank_nulls(arena, slots[plan[MASK_SLOT], START], plan[MASK_SPAN], items, staged)
-    if kind == INT64:
-        _note_exact_range(arena, start, items, staged, counts)
 
 
 @helper
@@ -204,73 +210,60 @@ def _move_to_grid(counts: Ints, reals: Reals, exponent: int, first: int, spare: 
 
 
 @helper
-def _add_positions(staged: Reals, counts: Ints, reals: Reals, bins: NDArray[np.uint32]) -> None:
-    scale, first = _power_of_two(-counts[EXPONENT]), float(counts[FIRST_BIN])
+def _add_block(block: Reals, scale: float, counts: Ints, reals: Reals) -> int:
+    """Return how many values were finite."""
+    first = float(counts[FIRST_BIN])
     total = squares = 0.0
-    for index in range(len(staged)):
-        scaled = staged[index] * scale
-        missing = math.isnan(scaled)
-        position = 0.0 if missing else scaled - first
+    lower = upper = finite = 0
+    for index in range(len(block)):
+        scaled = block[index] * scale
+        position = 0.0 if math.isnan(scaled) else scaled - first
         total = _add_in_any_order(total, position)
         squares = _add_in_any_order(squares, position * position)
-        bins[index] = np.int32(UNBINNED if missing else np.floor(scaled) - first)
+        bin_index = np.floor(scaled) - first
+        one: Any = 1 << (np.int32(0.0 if math.isnan(scaled) else bin_index) * _BYTE_BITS & _WORD_BITS - 1)
+        lower += one if bin_index < WORD else 0
+        upper += one if bin_index >= WORD else 0
     reals[SUM] += total
     reals[SQUARES] += squares
+    for index in range(BINS):
+        count = ((lower if index < WORD else upper) >> (index % WORD * _BYTE_BITS)) & _BYTE_MASK
+        counts[index] += count
+        finite += count
+    return finite
 
 
 @helper
-def _count_bins(bins: NDArray[np.uint32], counts: Ints, lanes: Ints) -> None:
-    """Neighbours count in different lanes, or a run of equal values would wait on one counter."""
-    for lane in range(LANES):
-        for index in range(UNBINNED + 1):
-            lanes[lane, index] = 0
-    for group in range(len(bins) // LANES):
-        for lane in range(LANES):
-            lanes[lane, bins[np.uint64(group * LANES + lane)]] += 1
-    for index in range(len(bins) - len(bins) % LANES, len(bins)):
-        counts[bins[index]] += 1
-    for lane in range(LANES):
-        for index in range(UNBINNED + 1):
-            counts[index] += lanes[lane, index]
-
-
-@helper
-def _add_element_run(values: Reals, elements: Reals, first: int) -> None:
-    origins, counts = elements[ORIGIN][first:], elements[ELEMENT_COUNT][first:]
-    sums, squares = elements[ELEMENT_SUM][first:], elements[ELEMENT_SQUARES][first:]
+def _note_gaps_and_origins(values: Reals, origins: Reals, gaps: Reals) -> int:
+    """Return how many origins were set."""
+    newly_set = 0
     for index in range(len(values)):
-        value = values[index]
-        origin = origins[index] = value if math.isnan(origins[index]) else origins[index]
-        distance = 0.0 if math.isnan(value) else value - origin
-        counts[index] += 0.0 if math.isnan(value) else 1.0
+        unset, gap = math.isnan(origins[index]), math.isnan(values[index])
+        origins[index] = values[index] if unset else origins[index]
+        gaps[index] += gap
+        newly_set += unset & ~gap
+    return newly_set
+
+
+@helper
+def _add_distances(values: Reals, origins: Reals, sums: Reals, squares: Reals) -> None:
+    for index in range(len(values)):
+        distance = values[index] - origins[index]
+        distance = 0.0 if math.isnan(distance) else distance
         sums[index] += distance
         squares[index] += distance * distance
 
 
 @helper
-def _add_elements(staged: Reals, plan: Ints, counts: Ints, elements: Reals) -> None:
-    done = 0
+def _add_elements(staged: Reals, has_gaps: bool, plan: Ints, counts: Ints, elements: Reals) -> None:
+    done, element = 0, counts[CELLS] % plan[ELEMENTS]
     while done < len(staged):
-        element = counts[NEXT_ELEMENT]
-        run = min(plan[ELEMENTS] - element, len(staged) - done)
-        _add_element_run(staged[done : done + run], elements, plan[FIRST_ELEMENT] + element)
-        counts[NEXT_ELEMENT] = 0 if element + run == plan[ELEMENTS] else element + run
-        done += run
-
-
-@kernel
-def _add_staged(size: int, whole: bool, plan: Ints, totals: Totals, scratch: Scratch) -> None:
-    counts, reals, elements = totals
-    staged, bins, lanes = scratch[0][:size], scratch[1][:size], scratch[2]
-    if _any_outside(staged, reals[MIN], reals[MAX]):
-        _widen_range(staged, counts, reals)
-        if reals[MIN] <= reals[MAX]:
-            exponent, first, _ = bin_grid(reals[MIN], reals[MAX], whole)
-            _move_to_grid(counts, reals, exponent, first, lanes[0])
-    _add_positions(staged, counts, reals, bins)
-    _count_bins(bins, counts, lanes)
-    if plan[ELEMENTS]:
-        _add_elements(staged, plan, counts, elements)
+        values, at = staged[done : done + plan[ELEMENTS] - element], plan[FIRST_ELEMENT] + element
+        origins = elements[ORIGIN, at:]
+        if has_gaps or counts[ORIGINS_SET] < plan[ELEMENTS]:
+            counts[ORIGINS_SET] += _note_gaps_and_origins(values, origins, elements[ELEMENT_GAPS, at:])
+        _add_distances(values, origins, elements[ELEMENT_SUM, at:], elements[ELEMENT_SQUARES, at:])
+        done, element = done + len(values), 0
 
 
 @helper
@@ -288,42 +281,64 @@ def _first_descendant(tables: Tables, level: int, row: int) -> int:
 
 @helper
 def _end_of_run(rows: Ints, index: int) -> int:
-    index += 1
-    while index < len(rows) and rows[index] == rows[index - 1] + 1:
-        index += 1
-    return index
+    end = index + 1
+    while end < len(rows) and rows[end] == rows[end - 1] + 1:
+        end += 1
+    return end
 
 
 @helper
-def _add_items(tables: Tables, plan: Ints, rows: Ints, whole: bool, totals: Totals, scratch: Scratch) -> None:
-    """Consecutive rows hold consecutive items."""
-    level = tables[1][plan[SLOT], LEVEL]
-    index = filled = 0
-    while index < len(rows):
-        item = _first_descendant(tables, level, rows[index])
-        index = _end_of_run(rows, index)
-        end = _first_descendant(tables, level, rows[index - 1] + 1)
-        while item < end:
-            size = min(end - item, STAGE_SIZE - filled)
-            _stage(tables, plan, range(item, item + size), scratch[0][filled:], totals[0])
-            item, filled = item + size, filled + size
-            if filled == STAGE_SIZE:
-                _add_staged(filled, whole, plan, totals, scratch)
-                filled = 0
-    _add_staged(filled, whole, plan, totals, scratch)
+def _stage(tables: Tables, plan: Ints, items: int | Ints, staged: Reals, counts: Ints) -> None:
+    arena, slots, _ = tables
+    start, kind = slots[plan[SLOT], START], slots[plan[SLOT], KIND]
+    _stage_cells(arena, start, kind, items, staged)
+    if plan[MASK_SLOT] != NO_SLOT:
+        counts[NULLS] += _blank_nulls(arena, slots[plan[MASK_SLOT], START], plan[MASK_SPAN], items, staged)
+    if kind == INT64 and _any_outside(staged, -EXACT_AS_FLOAT, EXACT_AS_FLOAT):
+        _note_exact_range(arena, start, items, staged, counts)
+
+
+@helper
+def _add_staged(staged: Reals, whole: bool, plan: Ints, totals: Totals, spare: Ints) -> None:
+    counts, reals, elements = totals
+    if _any_outside(staged, reals[MIN], reals[MAX]):
+        _widen_range(staged, counts, reals)
+        if reals[MIN] <= reals[MAX]:
+            exponent, first, _ = bin_grid(reals[MIN], reals[MAX], whole)
+            _move_to_grid(counts, reals, exponent, first, spare)
+    scale, finite = _power_of_two(-counts[EXPONENT]), 0
+    for start in range(0, len(staged), _BLOCK):
+        finite += _add_block(staged[start : start + _BLOCK], scale, counts, reals)
+    if plan[ELEMENTS]:
+        _add_elements(staged, finite < len(staged), plan, counts, elements)
+    counts[CELLS] += len(staged)
 
 
 @kernel
-def add_rows(tables: Tables, plans: Ints, rows: Ints, all_totals: Totals, scratch: Scratch) -> None:
-    """The caller has checked that the rows are in the batch."""
-    slots = tables[1]
+def add_rows(tables: Tables, plans: Ints, rows: Ints, all_totals: Totals, stage: Reals, spare: Ints) -> bool:
+    """Return False, having added nothing, if some row is not in the batch."""
+    for row in rows:
+        if not 0 <= row < tables[2][ROWS, COUNT]:
+            return False
     for column in range(len(plans)):
-        plan, totals = plans[column], (all_totals[0][column], all_totals[1][column], all_totals[2])
-        whole = slots[plan[SLOT], KIND] != FLOAT32 and slots[plan[SLOT], KIND] != FLOAT64
-        if slots[plan[SLOT], LEVEL] != ROWS:
-            _add_items(tables, plan, rows, whole, totals, scratch)
-            continue
-        for first in range(0, len(rows), STAGE_SIZE):
-            some = rows[first : first + STAGE_SIZE]
-            _stage(tables, plan, some, scratch[0], totals[0])
-            _add_staged(len(some), whole, plan, totals, scratch)
+        plan, counts = plans[column], all_totals[0][column]
+        totals = (counts, all_totals[1][column], all_totals[2])
+        kind, level = tables[1][plan[SLOT], KIND], tables[1][plan[SLOT], LEVEL]
+        taken = item = end = filled = 0
+        while taken < len(rows) or item < end:
+            if level == ROWS:
+                filled = min(len(rows) - taken, STAGE_SIZE)
+                _stage(tables, plan, rows[taken:], stage[:filled], counts)
+                taken += filled
+            else:
+                if item == end:  # Consecutive rows hold consecutive items.
+                    item = _first_descendant(tables, level, rows[taken])
+                    taken = _end_of_run(rows, taken)
+                    end = _first_descendant(tables, level, rows[taken - 1] + 1)
+                size = min(end - item, STAGE_SIZE - filled)
+                _stage(tables, plan, item, stage[filled : filled + size], counts)
+                item, filled = item + size, filled + size
+            if filled == STAGE_SIZE or (taken == len(rows) and item == end):
+                _add_staged(stage[:filled], kind != FLOAT32 and kind != FLOAT64, plan, totals, spare)
+                filled = 0
+    return True
