@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from headrace.config import Limits
-from headrace.errors import Fault
+from headrace.errors import ConfigError, Fault, Reason
 from headrace.features.batch import Batch
 from headrace.features.feature import FeatureSet
 from headrace.features.layout import Layout
 from headrace.kernels.jit import Ints
+from headrace.text import byte_size
 
 MAX_SCHEMA_BYTES = 4 * 2**20
 
@@ -28,6 +30,17 @@ class SchemaSource:
     """(name, text) of all that it refers to, directly or not, each after those that it needs."""
     message_indexes: tuple[int, ...] = ()
     """Which type in a Protobuf file, where the framing says so."""
+
+
+def read_schema_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_SCHEMA_BYTES:
+            raise ConfigError(f"{path} is past the limit of {byte_size(MAX_SCHEMA_BYTES)} for a schema")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"cannot read the schema {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path}, byte {error.start}: this is not UTF-8 text") from None
 
 
 @dataclass
@@ -51,6 +64,22 @@ class Bodies:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    def after(self, count: int) -> "Bodies":
+        rest = slice(count, None)
+        return Bodies(
+            self.data, self.starts[rest], self.ends[rest], self.plans[rest], self.record_counts[rest]
+        )
+
+    def reject_oversized(self, limits: Limits) -> dict[int, Fault]:
+        if len(self.data) <= limits.message_size:
+            return {}
+        oversized = np.flatnonzero(self.ends - self.starts > limits.message_size)
+        self.plans[oversized] = SKIP
+        fault = Fault(
+            Reason.OVER_LIMIT, f"it is larger than limits.message_size, {byte_size(limits.message_size)}"
+        )
+        return dict.fromkeys(oversized.tolist(), fault)
 
 
 class Rows(NamedTuple):
@@ -82,10 +111,10 @@ class Reader(Protocol):
         """Every feature, in the schema's own types. Build it with features/places.py."""
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
-        """What a row written with only the `existing` features holds for each other one, if the schema says."""
+        """What a row with only the `existing` features holds for each other one, if the schema says."""
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> "BodyDecoder[Any]":
-        """The layout holds the chosen features, by source name and in their final types. Others are skipped."""
+        """The layout has the chosen features, in their final types. All others are skipped."""
 
 
 _Plan = TypeVar("_Plan", bound=Plan)

@@ -40,6 +40,8 @@ class Batch:
     slots: Ints
     levels: Ints
     heap: bytes = b""
+    originals: Ints | None = None
+    """For each row, the span of the heap that is already its Example, or a negative length if none is."""
 
     @classmethod
     def blank(cls, layout: Layout, counts: Ints | None = None) -> Self:

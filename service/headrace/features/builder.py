@@ -4,11 +4,13 @@ import numpy as np
 
 from headrace.features.batch import Batch
 from headrace.features.layout import Layout
-from headrace.kernels.columns import CAPACITY, COUNT, LEVEL, START, WIDTH
+from headrace.kernels.columns import CAPACITY, COUNT, LEVEL, ROWS, START, WIDTH
 from headrace.kernels.jit import Bytes, Ints, kernel
 from headrace.kernels.memory import copy
 
+_GROWTH = 2
 _HEADROOM = 1.125
+_SPARE_ITEMS = 16
 
 
 class BatchBuilder:
@@ -19,8 +21,10 @@ class BatchBuilder:
         self.arena, self.slots, self.levels = layout.allocate(capacities)
 
     def grow(self, level: int, needed_items: int) -> None:
-        capacities = self.levels[:, CAPACITY].copy()
-        capacities[level] = max(needed_items, 2 * capacities[level])
+        # Levels that are filling up grow along with it, or a schema of many arrays would grow once for each.
+        capacities = np.maximum(self.levels[:, CAPACITY], _GROWTH * self.levels[:, COUNT])
+        capacities[ROWS] = self.levels[ROWS, CAPACITY]
+        capacities[level] = max(needed_items, _GROWTH * self.levels[level, CAPACITY])
         arena, slots, levels = self._layout.allocate(capacities)
         levels[:, COUNT] = self.levels[:, COUNT]
         _copy_slots(arena, slots, self.arena, self.slots, levels)
@@ -41,8 +45,8 @@ class SizeGuess:
         self._items_per_byte = np.zeros(len(layout.levels))
 
     def capacities(self, rows: int, input_bytes: int) -> Ints:
-        capacities = (self._items_per_byte * input_bytes * _HEADROOM).astype(np.int64) + 1
-        capacities[0] = rows
+        capacities = (self._items_per_byte * input_bytes * _HEADROOM).astype(np.int64) + _SPARE_ITEMS
+        capacities[ROWS] = rows
         return capacities
 
     def learn(self, batch: Batch, input_bytes: int) -> None:

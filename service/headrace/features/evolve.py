@@ -1,15 +1,20 @@
 """What may change between two versions of a dataset's features."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from headrace.errors import ConfigError
-from headrace.features.feature import Feature, FeatureSet
+from headrace.features.feature import DType, Feature, FeatureSet
 
 _REMEDY = "Restore the schema and settings, or write to a new output.path"
 
 
 def extend(pinned: FeatureSet, proposed: FeatureSet) -> FeatureSet:
-    """The next version, which keeps the defaults that older shards rely on. Anything but an addition is refused."""
+    """The next version, with the defaults that older shards rely on. Only additions are allowed."""
     for old in pinned:
         if old.name not in proposed:
             raise ConfigError(f"the dataset has the feature {old.name!r}, which is now missing. {_REMEDY}")
@@ -54,3 +59,32 @@ def _check_addition(new: Feature, pinned_arrays: set[str]) -> None:
             f"the feature {new.name!r} is new, and has no default for older shards to be read with. "
             "Give its field a default, exclude it, or write to a new output.path"
         )
+
+
+def spell_default(value: Any) -> Any:
+    """A decoded value as `Feature.default` holds it."""
+    if isinstance(value, list):
+        return [spell_default(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def with_defaults(features: FeatureSet, by_source: Mapping[str, Any]) -> FeatureSet:
+    """Give features their schema's defaults, under their `fill` and `shape` overrides."""
+
+    def default(feature: Feature) -> Any:
+        value = by_source.get(feature.source)
+        filler = feature.fill
+        if feature.dtype == DType.BYTES and filler is not None:
+            filler = spell_default(str(filler).encode())
+        outer_mask = feature.levels[0].mask if feature.levels else feature.mask
+        is_null = outer_mask is not None and by_source.get(features[outer_mask].source) is False
+        if value is None or feature.shape is None:
+            return value
+        if is_null:
+            zero = "" if feature.dtype == DType.BYTES else False if feature.is_mask else 0
+            return np.full(feature.shape, zero if filler is None else filler, object).tolist()
+        return value if np.array(value, object).shape == feature.shape else None
+
+    return FeatureSet(replace(feature, default=default(feature)) for feature in features)

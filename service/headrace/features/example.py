@@ -47,6 +47,7 @@ _SHORT_HEADER = 2
 _LONGEST_HEADER = 1 + MAX_VARINT_BYTES
 _HEADERS_PER_ENTRY = 5
 _BLOCK = 32
+_NO_ORIGINALS = np.empty((0, 2), np.int64)
 
 
 class Records(NamedTuple):
@@ -74,11 +75,13 @@ class ExampleEncoder:
         """Encode all the rows, or the distinct ones given, in that order."""
         rows = np.arange(len(batch)) if rows is None else np.ascontiguousarray(rows, np.int64)
         room = _most_bytes(batch.arena, batch.slots, batch.levels, self._entries)
+        originals = _NO_ORIGINALS if batch.originals is None else batch.originals
+        room += 0 if batch.originals is None else len(batch.heap)
         if room > len(self._buffer):
             self._buffer = np.empty(room, np.uint8)
         bounds = np.empty(len(rows) + 1, np.int64)
         columns = (batch.arena, batch.slots, batch.levels, as_bytes(batch.heap))
-        _encode(columns, self._entries, self._keys, self._ranges, rows, self._buffer, bounds)
+        _encode(columns, originals, self._entries, self._keys, self._ranges, rows, self._buffer, bounds)
         return Records(self._buffer[bounds[0] :], bounds - bounds[0])
 
 
@@ -209,6 +212,7 @@ def _frame(out: Bytes, start: int, end: int) -> int:
 @kernel
 def _encode(
     columns: tuple[Bytes, Ints, Ints, Bytes],
+    originals: Ints,
     entries: Ints,
     keys: Bytes,
     ranges: Ints,
@@ -220,8 +224,13 @@ def _encode(
     bounds[len(rows)] = len(out)
     for index in range(len(rows) - 1, -1, -1):
         row = rows[index]
-        _find_items(arena, slots, levels, row, ranges)
         pos = example_end = bounds[index + 1] - CRC_BYTES
+        if len(originals) and originals[row, 1] >= 0:
+            start, length = originals[row, 0], originals[row, 1]
+            copy(out, pos - length, heap, start, length)
+            bounds[index] = _frame(out, pos - length, example_end)
+            continue
+        _find_items(arena, slots, levels, row, ranges)
         for entry in range(len(entries) - 1, -1, -1):
             slot, mask_slot, end = entries[entry, _SLOT], entries[entry, _MASK_SLOT], pos
             if mask_slot != NO_SLOT and not load(arena, cell(slots, mask_slot, row), np.uint8):

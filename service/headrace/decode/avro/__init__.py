@@ -1,0 +1,1 @@
+"""Avro: schemas compile to a flat plan, which one kernel runs."""

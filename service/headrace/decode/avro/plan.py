@@ -1,0 +1,155 @@
+"""A plan, and the assembler that lays out its instructions and constants."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from headrace.decode.avro import kernel as ops
+from headrace.decode.avro.schema import Array, Enum, Fixed, Map, Record, Type, Union, least_bytes
+from headrace.errors import SchemaError
+from headrace.kernels.columns import NO_SLOT
+from headrace.kernels.jit import Ints
+
+MAX_INSTRUCTIONS = 500_000
+
+_NUMBER_OPS = {
+    "boolean": ops.BOOLEAN,
+    "int": ops.INT,
+    "long": ops.LONG,
+    "float": ops.FLOAT,
+    "double": ops.DOUBLE,
+}
+
+
+@dataclass(frozen=True)
+class AvroPlan:
+    code: Ints
+    constants: bytes
+    notes: list[str]
+    """For each instruction, the field that it reads, for errors."""
+    refusals: dict[int, str]
+    """By instruction: why the reader cannot read a value that the writer may or may not send."""
+    dropped_fields: tuple[str, ...]
+
+
+class Assembler:
+    """Knows how a writer's values are laid out, and nothing of the reader."""
+
+    def __init__(self) -> None:
+        self.note = ""
+        self._code: list[list[int]] = []
+        self._notes: list[str] = []
+        self._refusals: dict[int, str] = {}
+        self._constants = bytearray()
+        self._constant_positions: dict[bytes, int] = {}
+        self._calls: list[tuple[int, Record]] = []
+        self._emitted = 0
+
+    @property
+    def here(self) -> int:
+        return len(self._code)
+
+    def emit(self, op: int, slot: int = NO_SLOT, size: int = 0, argument: int = 0) -> int:
+        self.count_work()
+        self._code.append([op, slot, size, argument])
+        self._notes.append(self.note)
+        return self.here - 1
+
+    def count_work(self, steps: int = 1) -> None:
+        self._emitted += steps
+        if self._emitted > MAX_INSTRUCTIONS:
+            raise SchemaError(f"the schema expands past the limit of {MAX_INSTRUCTIONS:,} steps")
+
+    def link(self, instruction: int, target: int) -> None:
+        self._code[instruction][ops.JUMP] = target - instruction
+
+    def refuse(self, instruction: int, why: str) -> None:
+        self._refusals[instruction] = why
+
+    def discard_from(self, instruction: int) -> None:
+        del self._code[instruction:], self._notes[instruction:]
+        while self._calls and self._calls[-1][0] >= instruction:
+            self._calls.pop()
+
+    def constant(self, content: bytes) -> int:
+        if content not in self._constant_positions:
+            self._constant_positions[content] = len(self._constants)
+            self._constants += content
+        return self._constant_positions[content]
+
+    def scalar(self, written: Type, slot: int) -> None:
+        if written.kind in _NUMBER_OPS:
+            self.emit(_NUMBER_OPS[written.kind], slot)
+        else:
+            self.emit(ops.BYTES, slot, self.extent(written))
+
+    def extent(self, written: Type) -> int:
+        return written.size if isinstance(written, Fixed) else ops.SIZED
+
+    @contextmanager
+    def array(self, written: Array | Map, level: int) -> Iterator[None]:
+        """What is emitted inside reads one item."""
+        item_bytes = (
+            least_bytes(written.items) if isinstance(written, Array) else 1 + least_bytes(written.values)
+        )
+        self.emit(ops.OPEN_ARRAY)
+        block = self.emit(ops.BLOCK, level, item_bytes)
+        yield
+        if self._code[-1][ops.OP] == ops.COPY_ITEMS and self.here == block + 2:
+            self.link(block + 1, block)
+        else:
+            self.link(self.emit(ops.NEXT_ITEM), block + 1)
+        self.link(block, self.here)
+
+    def union(self, written: Union) -> Iterator[Type]:
+        """Yields each branch when it is time to emit what reads it."""
+        self.emit(ops.UNION, size=len(written.branches))
+        table = [self.emit(ops.GO_TO) for _ in written.branches]
+        exits = []
+        for entry, branch in zip(table, written.branches, strict=True):
+            self.link(entry, self.here)
+            yield branch
+            exits.append(self.emit(ops.GO_TO))
+        for instruction in exits:
+            self.link(instruction, self.here)
+
+    def skip(self, written: Type) -> None:
+        """Check a value and keep nothing of it."""
+        match written:
+            case _ if least_bytes(written) == 0:
+                pass
+            case Record():
+                # A routine for each record keeps the plan as small as the schema, and allows recursion.
+                self._calls.append((self.emit(ops.CALL), written))
+            case Array():
+                with self.array(written, ops.NO_LEVEL):
+                    self.skip(written.items)
+            case Map():
+                with self.array(written, ops.NO_LEVEL):
+                    self.emit(ops.BYTES, size=ops.SIZED)
+                    self.skip(written.values)
+            case Union():
+                for branch in self.union(written):
+                    self.skip(branch)
+            case Enum():
+                self.emit(ops.ENUM, size=len(written.symbols))
+            case _:
+                self.scalar(written, NO_SLOT)
+
+    def finish(self, dropped_fields: tuple[str, ...]) -> AvroPlan:
+        self.note = ""
+        self.emit(ops.END)
+        routines: dict[Record, int] = {}
+        while self._calls:
+            call, record = self._calls.pop()
+            if record not in routines:
+                routines[record] = self.here
+                for field in record.fields:
+                    self.note = f"{record.full_name}.{field.name}"
+                    self.skip(field.type)
+                self.emit(ops.RETURN)
+            self.link(call, routines[record])
+        code = np.array(self._code, np.int64)
+        return AvroPlan(code, bytes(self._constants), self._notes, self._refusals, dropped_fields)

@@ -1,0 +1,1 @@
+"""How a message says which schema wrote it. The framing is configured, never guessed."""

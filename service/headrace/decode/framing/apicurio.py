@@ -1,0 +1,56 @@
+"""Apicurio's framings: an id of 4 or 8 bytes before the body, or of 8 in a header."""
+
+import numpy as np
+
+from headrace.config import ApicurioConfig, TopicConfig
+from headrace.decode.format import SKIP
+from headrace.decode.framing.cursor import Cursor
+from headrace.decode.framing.prefixes import strip_prefixes
+from headrace.decode.framing.unframed import Unframed, WriterKey
+from headrace.errors import Fault, Reason
+from headrace.messages import Headers, Messages, last_header
+
+MAGIC = b"\x00"
+HEADER_ID_BYTES = 8
+
+_ENCODING_HEADER = "apicurio.value.encoding"
+
+
+def id_header(config: ApicurioConfig) -> str:
+    return f"apicurio.value.{config.id_kind}Id"
+
+
+def unframe_apicurio(unframed: Unframed, messages: Messages, config: TopicConfig) -> None:
+    apicurio, plans = config.apicurio, unframed.bodies.plans
+    if apicurio.id_in == "value":
+        sizes = np.full(len(plans), len(MAGIC) + apicurio.id_bytes)
+        strip_prefixes(unframed, sizes, lambda prefix: _parse_prefix(prefix, apicurio))
+        return
+    for index in np.flatnonzero(plans != SKIP).tolist():
+        try:
+            plans[index] = unframed.index_of(_parse_headers(messages.headers[index], apicurio))
+        except Fault as fault:
+            unframed.reject(index, fault)
+
+
+def _parse_prefix(prefix: bytes, config: ApicurioConfig) -> WriterKey:
+    cursor = Cursor(prefix, "the registry prefix")
+    if cursor.take(len(MAGIC)) != MAGIC:
+        raise Fault(Reason.WRONG_FRAMING, "the first byte is not Apicurio's magic byte")
+    return _key(cursor.take(config.id_bytes), config)
+
+
+def _parse_headers(headers: Headers | None, config: ApicurioConfig) -> WriterKey:
+    if last_header(headers, _ENCODING_HEADER) == b"JSON":
+        raise Fault(Reason.WRONG_FRAMING, "the body is in Avro's JSON encoding, and only binary is read")
+    schema_id = last_header(headers, id_header(config)) or b""
+    if len(schema_id) != HEADER_ID_BYTES:
+        raise Fault(
+            Reason.WRONG_FRAMING, f"there is no {id_header(config)} header of {HEADER_ID_BYTES} bytes"
+        )
+    return _key(schema_id, config)
+
+
+def _key(schema_id: bytes, config: ApicurioConfig) -> WriterKey:
+    # Apicurio's Confluent-compatible API looks schemas up by content id.
+    return WriterKey("id" if config.id_kind == "content" else "global-id", int.from_bytes(schema_id))

@@ -1,0 +1,40 @@
+"""Splits messages into the name of a writer schema and a body."""
+
+import numpy as np
+
+from headrace.config import TopicConfig
+from headrace.decode.format import SKIP, Bodies
+from headrace.decode.framing.apicurio import unframe_apicurio
+from headrace.decode.framing.confluent import unframe_confluent
+from headrace.decode.framing.container import unframe_containers
+from headrace.decode.framing.single_object import unframe_single_object
+from headrace.decode.framing.unframed import Unframed, WriterKey
+from headrace.kernels.jit import Ints
+from headrace.messages import Messages
+
+
+def _unframe_nothing(unframed: Unframed, messages: Messages, config: TopicConfig) -> None:
+    unframed.index_of(WriterKey("configured"))
+
+
+_FRAMINGS = {
+    "confluent": unframe_confluent,
+    "apicurio": unframe_apicurio,
+    "single-object": unframe_single_object,
+    "container": unframe_containers,
+    "none": _unframe_nothing,
+}
+
+
+def unframe(messages: Messages, config: TopicConfig) -> tuple[Unframed, Ints, Ints]:
+    """Also return the indexes of the tombstones, and the size of each value."""
+    try:
+        bodies, tombstones = Bodies.join(messages.values), []  # type: ignore[arg-type]
+    except TypeError:  # Quicker than looking through every batch for a None.
+        bodies = Bodies.join([value or b"" for value in messages.values])
+        tombstones = [index for index, value in enumerate(messages.values) if value is None]
+        bodies.plans[tombstones] = SKIP
+    sizes = bodies.ends - bodies.starts
+    unframed = Unframed(bodies, bodies.reject_oversized(config.limits))
+    _FRAMINGS[config.framing](unframed, messages, config)
+    return unframed, np.array(tombstones, np.int64), sizes

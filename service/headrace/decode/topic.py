@@ -1,0 +1,147 @@
+"""The long-lived decoder of one topic: it chooses the reader schema, and holds the compiled writers."""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+import numpy as np
+
+from headrace.config import FeaturesConfig, TopicConfig
+from headrace.decode.format import SKIP, Format, Reader
+from headrace.decode.framing.unframe import unframe
+from headrace.decode.framing.unframed import Unframed, WriterKey
+from headrace.decode.pipeline import Pipeline
+from headrace.decode.registry import Registry
+from headrace.decode.writers import SchemaFinder, WriterSummary
+from headrace.errors import ConfigError, Fault, Outage, Reason, SchemaError
+from headrace.features.batch import Batch
+from headrace.features.decoded import Decoded
+from headrace.features.evolve import with_defaults
+from headrace.features.feature import FeatureSet, ReaderSchema
+from headrace.features.layout import Layout
+from headrace.features.select import select_features
+from headrace.messages import Messages
+
+
+class TopicDecoder:
+    """Call `propose`, then `adopt` what the dataset accepts, then `decode`. Any of them may raise Outage."""
+
+    def __init__(self, topic: str, config: TopicConfig, registry: Registry | None) -> None:
+        self.topic, self.config = topic, config
+        self.reader: ReaderSchema | None = None
+        self._registry = registry if config.uses_registry else None
+        self._finder = SchemaFinder(config, self._registry)
+        self._format = _load_format(config)
+        self._pipeline: Pipeline | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return self._pipeline.layout if self._pipeline else Layout(FeatureSet(()))
+
+    @property
+    def compiles(self) -> int:
+        return self._pipeline.writers.compiles if self._pipeline else 0
+
+    def writers(self) -> list[WriterSummary]:
+        return self._pipeline.writers.summaries() if self._pipeline else []
+
+    def propose(self, pinned: ReaderSchema | None, messages: Messages | None = None) -> ReaderSchema | None:
+        """In order: the configured schema, the pinned one, the subject's latest, a good message's."""
+        try:
+            if reader := self._format.configured():
+                return self._describe(reader, pinned, inferred=False)
+            if pinned and pinned.format == self.config.format:
+                return self._describe(self._format.reader(pinned.text), pinned, pinned.inferred)
+            reader = self._subjects_latest()
+        except SchemaError as error:
+            raise ConfigError(f"topics.{self.topic}: the reader schema cannot be used: {error}") from None
+        if reader is None and messages is not None:
+            reader = next(
+                (found for _, found in self._try_each(messages) if not isinstance(found, Fault)), None
+            )
+        return None if reader is None else self._describe(reader, pinned, inferred=True)
+
+    def adopt(self, reader: ReaderSchema) -> None:
+        if reader != self.reader:
+            pipeline = self.pipeline(reader)
+            pipeline.warm_up()
+            pipeline.writers.compiles += self.compiles
+            self.reader, self._pipeline = reader, pipeline
+
+    def pipeline(self, reader: ReaderSchema) -> Pipeline:
+        parsed = self._format.reader(reader.text)
+        return Pipeline(self.topic, self.config, self._finder, parsed, reader.features, reader.inferred)
+
+    def decode(self, messages: Messages) -> Decoded:
+        """Covers at least the first message, and all of them unless they decode to a great size."""
+        return self._pipeline.decode(messages) if self._pipeline else self._reject_all(messages)
+
+    def _describe(self, reader: Reader, pinned: ReaderSchema | None, inferred: bool) -> ReaderSchema:
+        try:
+            features = select_features(reader.features, self.config.features)
+        except ConfigError as error:
+            raise ConfigError(f"topics.{self.topic}.{error}") from None
+        if pinned and any(name not in pinned.features for name in features.names):
+            existing = {feature.source for feature in features if feature.name in pinned.features}
+            features = with_defaults(features, reader.defaults(existing))
+        return ReaderSchema(self.config.format, reader.text, inferred, features)
+
+    def _subjects_latest(self) -> Reader | None:
+        if self._registry is None:
+            return None
+        source = self._registry.latest(self.config.subject or f"{self.topic}-value", self.config.format)
+        if source is None and self.config.subject:
+            raise ConfigError(f"topics.{self.topic}.subject: the registry has no {self.config.subject!r}")
+        try:
+            return None if source is None else self._format.infer(source, None)
+        except Fault:  # A Protobuf file with several types: only a message can say which.
+            return None
+
+    def _try_each(self, messages: Messages) -> Iterator[tuple[int, Reader | Fault]]:
+        """For each message but a tombstone, the reader that it would give or why it gives none."""
+        candidates: dict[WriterKey, tuple[Reader, Pipeline]] = {}
+        for index in range(len(messages)):
+            message = messages[index : index + 1]
+            unframed, tombstones, _ = unframe(message, self.config)
+            if len(tombstones):
+                continue
+            try:
+                reader, pipeline = self._candidate(unframed, candidates)
+                yield index, pipeline.decode(message).faults.get(0) or reader
+            except Fault as fault:
+                yield index, fault
+            except SchemaError as error:
+                reason = Reason.MALFORMED if self._registry is None else Reason.INCOMPATIBLE_SCHEMA
+                yield index, Fault(reason, str(error))
+
+    def _candidate(
+        self, unframed: Unframed, known: dict[WriterKey, tuple[Reader, Pipeline]]
+    ) -> tuple[Reader, Pipeline]:
+        if unframed.faults:
+            raise unframed.faults[0]
+        (key,), bodies = unframed.keys, unframed.bodies
+        if key not in known or key.kind == "configured":
+            reader = self._format.infer(
+                self._finder.find(key), bodies.data[bodies.starts[0] : bodies.ends[0]]
+            )
+            features = select_features(reader.features, FeaturesConfig())
+            known[key] = reader, Pipeline(self.topic, self.config, self._finder, reader, features, True)
+        return known[key]
+
+    def _reject_all(self, messages: Messages) -> Decoded:
+        """With no reader, `propose` has found every message bad."""
+        faults = {}
+        for index, found in self._try_each(messages):
+            if not isinstance(found, Fault):  # Its schema has only just been registered.
+                raise Outage("registry", "a schema has appeared since the reader was looked for")
+            faults[index] = found
+        sizes = np.array([len(value or b"") for value in messages.values], np.int64)
+        tombstones = np.flatnonzero([value is None for value in messages.values])
+        no_rows, no_schemas = np.empty(0, np.int64), np.full(len(messages), SKIP)
+        return Decoded(messages, Batch.blank(self.layout), no_rows, faults, tombstones, sizes, [], no_schemas)
+
+
+def _load_format(config: TopicConfig) -> Format:
+    """Imported on use, so that an Avro topic does not wait for the protobuf library."""
+    module = import_module(f"headrace.decode.{config.format}.format")
+    loaded: Format = getattr(module, f"{config.format.title()}Format")(config)
+    return loaded
