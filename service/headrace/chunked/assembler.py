@@ -127,7 +127,7 @@ class Assembler:
     def _complete(self, pending: PendingGroup, group: envelope.Group, last: Message) -> Step:
         self._close(pending)
         try:
-            whole = pending.merged(group, last)
+            whole = pending.merged(group, last, self._config.limits.decoded_size)
         except Fault as fault:
             return self._refuse(pending.failed(fault.with_traceback(None)))
         completed = (*self._state.completed, group.fingerprint)[-REMEMBERED_GROUPS:]

@@ -80,7 +80,7 @@ def _merge_file(file: BinaryIO, name: str, message: Message, pruning: Pruning | 
     if callable(pruning):
         pruning(metadata)
     try:
-        merge_stored(metadata, lambda index: records.at(metadata.chunks[index].offset), message)
+        merge_stored(metadata, lambda index, _: records.at(metadata.chunks[index].offset), message)
     except MergeError as error:
         raise MergeError(f"{name}: {error}") from None
 

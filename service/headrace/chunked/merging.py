@@ -11,20 +11,24 @@ from headrace.chunked.fields import is_map, is_repeated, map_value_field
 from headrace.chunked.protos import MergeError, check_version
 
 Chunk = bytes | memoryview | Message
+Load = Callable[[int, str | None], Chunk]
+"""Gives a chunk by its index. It is also told the chunk's message type, unless that is a scalar."""
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 # Protobuf's parsers stop here too, and its serializer recurses without a limit.
 MAX_DEPTH = 100
+_MAX_FIELD_NUMBER = 2**29 - 1
 
 
 def merge(chunks: Sequence[Chunk], chunked_message: Any, message: AnyMessage) -> AnyMessage:
     """Merge chunks held in memory into `message`, in the order that `chunked_message` lists them."""
-    _Merger(chunks.__getitem__, len(chunks), in_path_order=False).merge(chunked_message, message, depth=0)
+    merger = _Merger(lambda index, _: chunks[index], len(chunks), in_path_order=False)
+    merger.merge(chunked_message, message, depth=0)
     return message
 
 
-def merge_stored(metadata: Any, load: Callable[[int], Chunk], message: Message) -> None:
-    """Merge the chunks that a ChunkMetadata names. Each is loaded, by its index, only when it is needed."""
+def merge_stored(metadata: Any, load: Load, message: Message) -> None:
+    """Merge the chunks that a ChunkMetadata names. Each is loaded only when it is needed."""
     check_version(metadata)
     _Merger(load, len(metadata.chunks), in_path_order=True).merge(metadata.message, message, depth=0)
 
@@ -72,7 +76,7 @@ class _Place:
 
 @dataclass(frozen=True)
 class _Merger:
-    load: Callable[[int], Chunk]
+    load: Load
     chunk_count: int
     in_path_order: bool
 
@@ -92,26 +96,27 @@ class _Merger:
     def _merge_own_chunk(self, node: Any, target: Any) -> None:
         if not node.HasField("chunk_index"):
             return
-        name, chunk = f"chunk {node.chunk_index}", self._chunk(node)
+        name, wanted = f"chunk {node.chunk_index}", target.DESCRIPTOR.full_name
+        chunk = self._chunk(node, wanted)
         if isinstance(chunk, Message):
-            if (given := chunk.DESCRIPTOR.full_name) != target.DESCRIPTOR.full_name:
-                raise MergeError(f"{name} is a {given}, where a {target.DESCRIPTOR.full_name} belongs")
+            if chunk.DESCRIPTOR.full_name != wanted:
+                raise MergeError(f"{name} has the type {chunk.DESCRIPTOR.full_name}, not {wanted}")
             chunk = chunk.SerializePartialToString()
         merge_serialized(chunk, target, name)
 
     def _assign(self, node: Any, place: _Place) -> None:
         if not node.HasField("chunk_index"):
             raise MergeError(f"the path to {place.field.full_name} names no chunk")
-        chunk = self._chunk(node)
+        chunk = self._chunk(node, None)
         try:
             place.assign(_scalar(bytes(chunk), place.value_field))  # type: ignore[arg-type]
         except (ValueError, TypeError, KeyError):
             raise MergeError(f"chunk {node.chunk_index} is not a value for {place.field.full_name}") from None
 
-    def _chunk(self, node: Any) -> Chunk:
+    def _chunk(self, node: Any, type_name: str | None) -> Chunk:
         if node.chunk_index >= self.chunk_count:
             raise MergeError(f"there is no chunk {node.chunk_index}: the count is {self.chunk_count}")
-        return self.load(node.chunk_index)
+        return self.load(node.chunk_index, type_name)
 
 
 def _path_order(entry: Any) -> tuple[Any, ...]:
@@ -136,7 +141,7 @@ def _follow(steps: Iterator[Any], target: Any, depth: int) -> tuple[_Place, int]
 def _step_into(owner: Any, step: Any, rest: Iterator[Any]) -> _Place:
     if step.WhichOneof("kind") != "field":
         raise MergeError(f"a path has an index or key where a field of {owner.DESCRIPTOR.full_name} belongs")
-    field = next((each for each in owner.DESCRIPTOR.fields if each.number == step.field), None)
+    field = owner.DESCRIPTOR.fields_by_number.get(step.field) if step.field <= _MAX_FIELD_NUMBER else None
     if field is None:
         raise MergeError(f"{owner.DESCRIPTOR.full_name} has no field {step.field}")
     if not is_repeated(field):

@@ -28,7 +28,7 @@ class PendingGroup:
         self.held_bytes += size
         return size
 
-    def merged(self, group: envelope.Group, last: Message) -> Message:
+    def merged(self, group: envelope.Group, last: Message, max_parsed_bytes: int) -> Message:
         """The message that the producer could not send, in the place of the last piece. Raises a Fault."""
         body = group.join(self.pieces[index].value() or b"" for index in range(group.piece_count))
         return Message(
@@ -37,7 +37,7 @@ class PendingGroup:
             offset=last.offset(),
             timestamp=last.timestamp(),
             key=last.key(),
-            value=merge_body(body, group.manifest_size) if group.manifest_size else body,
+            value=merge_body(body, group.manifest_size, max_parsed_bytes) if group.manifest_size else body,
             headers=[header for header in _headers(last) if header[0] != envelope.HEADER] or None,
         )
 

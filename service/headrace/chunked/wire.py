@@ -9,10 +9,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from headrace.chunked.fields import is_map, is_repeated, is_text_or_bytes, map_value_field
 from headrace.kernels.varint import BITS_PER_BYTE, MORE, PAYLOAD
 
-_WIRE_TYPE_BITS = 3
+WIRE_TYPE_BITS = 3
+FIXED64_BYTES = 8
+FIXED32_BYTES = 4
 
 
-class _WireType(IntEnum):
+class WireType(IntEnum):
     VARINT = 0
     FIXED64 = 1
     DELIMITED = 2
@@ -21,7 +23,7 @@ class _WireType(IntEnum):
     FIXED32 = 5
 
 
-_FIXED_BYTES = {_WireType.FIXED64: 8, _WireType.FIXED32: 4}
+_FIXED_BYTES = {WireType.FIXED64: FIXED64_BYTES, WireType.FIXED32: FIXED32_BYTES}
 
 
 def varint(number: int) -> bytes:
@@ -34,12 +36,12 @@ def varint(number: int) -> bytes:
 
 
 def _tag(number: int, wire_type: int) -> bytes:
-    return varint(number << _WIRE_TYPE_BITS | wire_type)
+    return varint(number << WIRE_TYPE_BITS | wire_type)
 
 
 def delimited(number: int, value: bytes | str) -> bytes:
     payload = value.encode() if isinstance(value, str) else value
-    return _tag(number, _WireType.DELIMITED) + varint(len(payload)) + payload
+    return _tag(number, WireType.DELIMITED) + varint(len(payload)) + payload
 
 
 def encode_unknown_fields(message: Any) -> Iterator[bytes]:
@@ -47,14 +49,14 @@ def encode_unknown_fields(message: Any) -> Iterator[bytes]:
 
 
 def _encode_unknown(field: Any) -> bytes:
-    if field.wire_type == _WireType.DELIMITED:
+    if field.wire_type == WireType.DELIMITED:
         return delimited(field.field_number, field.data)
     tag = _tag(field.field_number, field.wire_type)
-    if field.wire_type == _WireType.VARINT:
+    if field.wire_type == WireType.VARINT:
         return tag + varint(field.data)
-    if field.wire_type == _WireType.START_GROUP:
+    if field.wire_type == WireType.START_GROUP:
         return b"".join(
-            [tag, *map(_encode_unknown, field.data), _tag(field.field_number, _WireType.END_GROUP)]
+            [tag, *map(_encode_unknown, field.data), _tag(field.field_number, WireType.END_GROUP)]
         )
     return tag + int.to_bytes(field.data, _FIXED_BYTES[field.wire_type], "little")
 
