@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from headrace.cli.run import run
+from headrace.cli.verify import verify
 from headrace.errors import ConfigError, HeadraceError
 from headrace.text import printable
 
@@ -18,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run)
+app.command()(verify)
 
 
 def _show_version(wanted: bool) -> None:

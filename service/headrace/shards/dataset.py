@@ -1,0 +1,190 @@
+"""Reads a dataset as its log describes it: committed, published files and nothing else."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, BinaryIO, Self, TypeVar
+
+import msgspec
+
+from headrace.errors import ConfigError, DamagedFile, HeadraceError
+from headrace.features.feature import FeatureSet
+from headrace.features.statistics.summary import Statistics
+from headrace.shards.log import paths
+from headrace.shards.log.dead_letter import DeadLetter
+from headrace.shards.log.entry import DeadLetterFile, File, Shard, merge_statistics
+from headrace.shards.log.partition import PartitionLog, logged_partitions
+from headrace.shards.log.summary import Summary, blocks, outline
+from headrace.shards.log.versions import History
+from headrace.shards.stores.location import Location, open_store
+from headrace.shards.stores.store import Store
+from headrace.text import did_you_mean, printable
+
+F = TypeVar("F", bound=File)
+TimeRange = tuple[datetime | None, datetime | None]
+
+_PARTITIONS_AT_ONCE = 8
+_FOLDERS_TO_SUGGEST = 20
+_MS_PER_SECOND = 1000
+
+
+@dataclass(frozen=True)
+class LogPosition:
+    """How far a dataset had got. It names the same files for ever."""
+
+    dataset_id: str
+    features_version: int
+    seqs: dict[int, int]
+    """The last entry of each partition."""
+
+    def to_json(self) -> dict[str, Any]:
+        seqs = {str(partition): seq for partition, seq in self.seqs.items()}
+        return {"dataset_id": self.dataset_id, "features_version": self.features_version, "seqs": seqs}
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Self:
+        try:
+            return msgspec.convert(stored, cls, str_keys=True)
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"not a position in a dataset: {printable(str(error))}") from None
+
+
+class Dataset:
+    """A fixed view, of now or of an earlier position. Writers may go on beside it."""
+
+    def __init__(
+        self, location: Location, options: Mapping[str, str] | None = None, at: LogPosition | None = None
+    ) -> None:
+        self._store = open_store(location, options)
+        self.location = self._store.location
+        seqs = at.seqs if at else self._published_seqs()
+        versions = read_history(self._store).versions  # After the log, so that it has every entry's version.
+        self.id = versions[0].dataset_id
+        if at is not None:
+            self._refuse_foreign(at)
+            versions = [each for each in versions if each.number <= at.features_version] or versions
+        newest = versions[-1]
+        self.versions = {each.number: each for each in versions}
+        self.topic, self.compression, self.folders = newest.topic, newest.compression, newest.folders
+        self.splits = newest.splits_config
+        self.position = LogPosition(self.id, newest.number, dict(sorted(seqs.items())))
+        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+            self.partitions = {each.partition: each for each in pool.map(self._outline, self.position.seqs)}
+
+    @property
+    def features(self) -> FeatureSet:
+        reader = self.versions[self.position.features_version].reader
+        if reader is None:
+            raise HeadraceError(
+                f"{self.location} has no features yet: it awaits the topic's first good message"
+            )
+        return reader.features
+
+    def shards(
+        self, split: str | None = None, between: TimeRange | None = None, since: LogPosition | None = None
+    ) -> list[Shard]:
+        """In the log's order, expired ones included. `between` takes each shard that it overlaps."""
+        shards = [shard for summary in self.partitions.values() for shard in summary.shards]
+        if split is not None:
+            self._refuse_unknown_split(split)
+            shards = [shard for shard in shards if shard.split == split]
+        if between is not None:
+            shards = _overlapping(shards, between)
+        if since is not None:
+            self._refuse_foreign(since)
+            shards = [shard for shard in shards if shard.seq > since.seqs.get(shard.partition, -1)]
+        return sorted(shards, key=lambda shard: (shard.partition, shard.seq, shard.path))
+
+    def dead_letter_files(self) -> list[DeadLetterFile]:
+        return [file for summary in self.partitions.values() for file in summary.dead_letters]
+
+    def kept(self, files: Iterable[F]) -> list[F]:
+        """Those that the user has not expired."""
+        files = list(files)
+        folders = {file.path.partition("/")[0] for file in files}
+        present = {path for folder in folders for path in self._store.files(folder)}
+        return [file for file in files if file.path in present]
+
+    def statistics(self, shards: Iterable[Shard]) -> Statistics:
+        """Of just these shards. None of them is opened."""
+        by_partition = defaultdict(list)
+        for shard in shards:
+            by_partition[shard.partition].append(shard)
+
+        def merge(partition: int) -> Statistics:
+            log = PartitionLog(self._store, partition)
+            return merge_statistics(log.statistics(by_partition[partition], self.position.seqs[partition]))
+
+        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+            return Statistics.merge(pool.map(merge, by_partition))
+
+    def local_path(self, file: File) -> str | None:
+        path = self._store.local_path(file.path)
+        return None if path is None else str(path)
+
+    def open(self, file: File) -> BinaryIO:
+        """Raises FileNotFoundError if it has expired."""
+        return self._store.open(file.path)
+
+    def dead_letters(self, file: DeadLetterFile) -> Iterator[DeadLetter]:
+        with self.open(file) as lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    yield msgspec.json.decode(line, type=DeadLetter)
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    raise DamagedFile(f"{self.location}/{file.path} is damaged at line {number}") from None
+
+    def _published_seqs(self) -> dict[int, int]:
+        def published_seq(partition: int) -> int:
+            log = PartitionLog(self._store, partition)
+            newest = log.newest()
+            return -1 if newest is None else newest.seq - (not log.is_published(newest))
+
+        partitions = logged_partitions(self._store)
+        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+            seqs = dict(zip(partitions, pool.map(published_seq, partitions), strict=True))
+        return {partition: seq for partition, seq in seqs.items() if seq >= 0}
+
+    def _outline(self, partition: int) -> Summary:
+        parts = PartitionLog(self._store, partition).parts(blocks(range(self.position.seqs[partition] + 1)))
+        return Summary.join(list(map(outline, parts)))
+
+    def _refuse_foreign(self, position: LogPosition) -> None:
+        if position.dataset_id != self.id:
+            raise ConfigError(f"the snapshot is of another dataset, not of the one now at {self.location}")
+
+    def _refuse_unknown_split(self, split: str) -> None:
+        if self.splits is None:
+            raise ConfigError(f"{self.location} was written without `splits`, so it has no split {split!r}")
+        if split not in (names := self.splits.fractions):
+            hint = did_you_mean(str(split), names) or f"; it has {', '.join(names)}"
+            raise ConfigError(f"{self.location} has no split {split!r}{hint}")
+
+
+def read_history(store: Store) -> History:
+    """Refuse a place that holds no dataset. The usual slip is to name the folder above it."""
+    history = History.read(store)
+    if history.newest is None:
+        inside = store.folders("")[:_FOLDERS_TO_SUGGEST]
+        topics = [name for name in inside if store.files(f"{name}/{paths.FEATURES}")]
+        hint = "; try " + " or ".join(f"{store.location}/{name}" for name in topics) if topics else ""
+        raise ConfigError(printable(f"there is no dataset at {store.location}{hint}"))
+    return history
+
+
+def _overlapping(shards: list[Shard], between: TimeRange) -> list[Shard]:
+    start_ms, end_ms = _milliseconds(between[0], float("-inf")), _milliseconds(between[1], float("inf"))
+    return [
+        shard
+        for shard in shards
+        if shard.min_timestamp_ms is not None and shard.max_timestamp_ms is not None
+        if start_ms <= shard.max_timestamp_ms and shard.min_timestamp_ms < end_ms
+    ]
+
+
+def _milliseconds(moment: datetime | None, default: float) -> float:
+    if moment is None:
+        return default
+    return round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * _MS_PER_SECOND)

@@ -1,0 +1,1 @@
+"""What a dataset records about itself: features files, log entries and their summaries."""

@@ -1,0 +1,108 @@
+"""One entry of a partition's log: a range of offsets, and the files that it became."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated, Any, NamedTuple, Self
+
+import msgspec
+
+from headrace.chunked.state import ChunkState
+from headrace.features.statistics.summary import Statistics
+from headrace.shards.log.document import Document
+
+NO_STATISTICS = msgspec.Raw(b"null")
+
+# A log is input like any other: it must not send a reader or a writer outside the dataset.
+_PARTS = r"(/[\w=-][\w=.-]*)+\Z"
+PublishedPath = Annotated[str, msgspec.Meta(pattern=rf"\A(data|dead-letters){_PARTS}")]
+StagedPath = Annotated[str, msgspec.Meta(pattern=rf"\A_staging{_PARTS}")]
+
+_MERGED_AT_ONCE = 32
+_HINT = re.compile(r"headrace/1 dataset=(\w+) seq=(\d+)")
+
+
+class File(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    path: PublishedPath
+    staged: StagedPath
+    partition: int
+    seq: int
+    count: int
+    size: int
+    crc32: int
+    """Of the stored bytes, as zlib computes it."""
+
+
+class Shard(File, frozen=True, kw_only=True):
+    features_version: int
+    split: str | None
+    schema_ids: tuple[str, ...]
+    min_timestamp_ms: int | None
+    max_timestamp_ms: int | None
+    statistics: msgspec.Raw = NO_STATISTICS
+    """Left as JSON until it is asked for, since it is most of an entry."""
+
+
+class DeadLetterFile(File, frozen=True, kw_only=True):
+    reasons: dict[str, int]
+
+
+class Entry(Document, frozen=True, kw_only=True):
+    dataset_id: str
+    partition: int
+    seq: int
+    first_offset: int
+    next_offset: int
+    topic_id: str | None
+    group: str
+    features_version: int
+    written_at_ms: int
+    start_version: int | None = None
+    """Until the partition's first non-empty entry, the features file whose `start` gave the offset."""
+    skipped: dict[str, int] = {}  # noqa: RUF012 - msgspec copies an empty default.
+    gaps: tuple[tuple[int, int], ...] = ()
+    """Stretches of the range that Kafka deleted before they were read, as (first, next) offsets."""
+    replay_from: int | None = None
+    chunks: dict[str, Any] | None = None
+    shards: tuple[Shard, ...] = ()
+    dead_letters: DeadLetterFile | None = None
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return (*self.shards, self.dead_letters) if self.dead_letters else self.shards
+
+    @property
+    def records(self) -> int:
+        return sum(shard.count for shard in self.shards)
+
+    @property
+    def chunk_state(self) -> ChunkState:
+        return ChunkState.from_json(self.chunks)
+
+    @property
+    def hint(self) -> str:
+        """The metadata to commit with the group's offset."""
+        return f"headrace/1 dataset={self.dataset_id} seq={self.seq}"
+
+
+class Hint(NamedTuple):
+    dataset_id: str
+    seq: int
+
+    @classmethod
+    def parse(cls, metadata: str | None) -> Self | None:
+        """None for what another program committed, such as a reset of the group's offsets."""
+        match = _HINT.fullmatch(metadata or "")
+        return cls(match[1], int(match[2])) if match else None
+
+
+def pack_statistics(statistics: Statistics) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(statistics.to_json()))
+
+
+def merge_statistics(packed: Iterable[msgspec.Raw]) -> Statistics:
+    """A few at a time, because parsed statistics are many times the size of their JSON."""
+    merged, parts = Statistics(), (Statistics.from_json(msgspec.json.decode(each)) for each in packed)
+    while some := list(islice(parts, _MERGED_AT_ONCE)):
+        merged = Statistics.merge([merged, *some])
+    return merged

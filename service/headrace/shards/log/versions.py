@@ -1,0 +1,95 @@
+"""The features files: what a dataset has pinned, version by version."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+
+from headrace.config import Compression, SplitsConfig
+from headrace.errors import DamagedFile
+from headrace.features.feature import FeatureSet, ReaderSchema
+from headrace.shards.log import paths
+from headrace.shards.log.document import Document, read_document
+from headrace.shards.stores.store import Store
+
+
+class StoredSchema(msgspec.Struct, frozen=True):
+    format: str
+    text: str
+    inferred: bool
+
+
+class StoredSplits(msgspec.Struct, frozen=True):
+    by: str
+    fractions: dict[str, float]
+
+
+class Start(msgspec.Struct, frozen=True):
+    setting: str
+    version: int
+    """The features file in which the setting was turned into offsets."""
+    offsets: dict[int, int]
+    """A partition that is not here starts at its earliest offset."""
+
+
+class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
+    number: int
+    base: int
+    """The version that this one extends, at whatever remove. One that supersedes the rest is its own base."""
+    dataset_id: str
+    topic: str
+    compression: Compression
+    folders: str
+    splits: StoredSplits | None
+    start: Start
+    settings: dict[str, Any]
+    """The topic's keys that decide how messages are read, to tell when one has changed."""
+    schema: StoredSchema | None = None
+    """None while the schema is waiting for the topic's first good message."""
+    features: list[dict[str, Any]] = []  # noqa: RUF012 - msgspec copies an empty default.
+
+    @cached_property
+    def reader(self) -> ReaderSchema | None:
+        if self.schema is None:
+            return None
+        try:
+            features = FeatureSet.from_json(self.features)
+        except (KeyError, TypeError, ValueError):
+            raise DamagedFile(f"{paths.features_file(self.number)} is damaged: bad `features`") from None
+        return ReaderSchema(self.schema.format, self.schema.text, self.schema.inferred, features)
+
+    @property
+    def splits_config(self) -> SplitsConfig | None:
+        return SplitsConfig(by=self.splits.by, fractions=self.splits.fractions) if self.splits else None
+
+
+class Begun(Document, frozen=True, kw_only=True):
+    """Created just before the first non-empty entry. It decides in one step whose settings hold."""
+
+    base: int
+
+
+@dataclass(frozen=True)
+class History:
+    versions: list[FeaturesFile]
+    """Those in force, oldest first."""
+    next_number: int
+    is_new: bool
+
+    @property
+    def newest(self) -> FeaturesFile | None:
+        return self.versions[-1] if self.versions else None
+
+    @classmethod
+    def read(cls, store: Store) -> Self:
+        try:
+            base = read_document(store, paths.BEGUN, Begun).base
+        except FileNotFoundError:
+            base = None
+        numbers = paths.json_numbers(store.files(paths.FEATURES))
+        files = [read_document(store, paths.features_file(number), FeaturesFile) for number in numbers]
+        versions = [file for file in files if file.base == (files[-1].base if base is None else base)]
+        if base is not None and not versions:
+            raise DamagedFile(f"{store.location}/{paths.features_file(base)} is missing")
+        return cls(versions, numbers[-1] + 1 if numbers else 0, is_new=base is None)

@@ -1,0 +1,86 @@
+"""Makes obstore's client, and words its errors without the secrets that they may quote."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import obstore.store
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+
+from headrace.errors import AccessDenied, ConfigError, Outage
+from headrace.text import printable
+
+# Callers retry for ever, and report while they do. The client only rides out a blip.
+_RETRIES: Any = {
+    "max_retries": 3,
+    "retry_timeout": timedelta(seconds=10),
+    "backoff": {"init_backoff": timedelta(milliseconds=100), "max_backoff": timedelta(seconds=2), "base": 2},
+}
+_TIMEOUTS = {"connect_timeout": "5s", "timeout": "60s"}
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT", "AWS_ENDPOINT_URL")
+_HTTP_OPTIONS = {
+    *_TIMEOUTS,
+    "allow_http",
+    "allow_invalid_certificates",
+    "proxy_ca_certificate",
+    "proxy_excludes",
+    "proxy_url",
+    "root_certificate",
+}
+
+_SECRET_OPTION = re.compile("key|secret|token|password|credential|sas")
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S+")
+_RESPONSE_BODY = re.compile(r"(?<=status code: )(\d{3}[A-Za-z ]*):.*", re.DOTALL)
+_ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
+_REFUSED = re.compile(r"status code: 40[13]\b")
+_DEBUG_DUMP = "\n\nDebug source:"
+_INNERMOST_CAUSE = re.compile(r'message: "([^"]+)",\s*\}|\b(TimedOut)\b')
+
+
+def connect(url: str, options: Mapping[str, str]) -> obstore.store.ObjectStore:
+    """Nothing is sent until the first request."""
+    options = {key.lower(): value for key, value in options.items()}
+    http: dict[str, Any] = dict(_TIMEOUTS)
+    endpoints = [value for key, value in options.items() if "endpoint" in key]
+    endpoints = endpoints or [os.environ.get(name, "") for name in _ENDPOINT_VARIABLES]
+    if any(endpoint.startswith("http://") for endpoint in endpoints):
+        http["allow_http"] = True
+    http |= {key: value for key, value in options.items() if key in _HTTP_OPTIONS}
+    config: dict[str, Any] = {key: value for key, value in options.items() if key not in _HTTP_OPTIONS}
+    make: Any = obstore.store.from_url
+    try:
+        client: obstore.store.ObjectStore = make(
+            url, config=config, client_options=http, retry_config=_RETRIES
+        )
+    except (BaseError, ValueError) as error:
+        raise ConfigError(f"cannot use the store's options: {describe(error, options)}") from None
+    return client
+
+
+@contextmanager
+def store_errors(options: Mapping[str, str], expected: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    """The original error is not chained, because a traceback would show it whole."""
+    try:
+        yield
+    except expected:
+        raise
+    except (BaseError, OSError) as error:
+        refused = isinstance(error, PermissionDeniedError | UnauthenticatedError) or _REFUSED.search(
+            str(error)
+        )
+        raise (AccessDenied if refused else Outage)("store", describe(error, options)) from None
+
+
+def describe(error: Exception, options: Mapping[str, str]) -> str:
+    text, _, dump = str(error).partition(_DEBUG_DUMP)
+    code = _ERROR_CODE.search(text)
+    text = _RESPONSE_BODY.sub(r"\1", text)  # A body may echo the request's signature and token.
+    if detail := code or _INNERMOST_CAUSE.search(dump):
+        text += f" ({detail[detail.lastindex or 0]})"
+    for key, value in options.items():
+        if value and _SECRET_OPTION.search(key.lower()):
+            text = text.replace(value, "***")
+    return printable(_URL_SECRETS.sub("", text))

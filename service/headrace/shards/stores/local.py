@@ -1,0 +1,152 @@
+"""A folder on a local or network disk. It uses `os`, because obstore's local store never calls fsync."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from headrace.errors import AccessDenied, ConfigError, Outage
+from headrace.text import printable
+
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS)
+
+
+@contextmanager
+def disk_errors(path: Path, expected: type[OSError] | tuple[()] = ()) -> Iterator[None]:
+    """Turn what the system reports into Headrace's errors, but for the kind that the caller expects."""
+    try:
+        yield
+    except expected:
+        raise
+    except OSError as error:
+        place = printable(str(error.filename or path))
+        if isinstance(error, NotADirectoryError | FileExistsError):
+            raise ConfigError(f"{place}: a file is in the place of a folder") from error
+        kind = AccessDenied if error.errno in _REFUSALS else Outage
+        raise kind("store", f"{place}: {error.strerror}") from error
+
+
+class LocalStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root.expanduser().absolute()
+        self.location = str(self._root)
+
+    def exists(self, path: str) -> bool:
+        with disk_errors(self._root):
+            try:
+                (self._root / path).stat()  # Path.exists would take some failures for absence.
+            except FileNotFoundError:
+                return False
+        return True
+
+    def read(self, path: str) -> bytes:
+        with disk_errors(self._root / path, FileNotFoundError):
+            return (self._root / path).read_bytes()
+
+    def open(self, path: str) -> BinaryIO:
+        with disk_errors(self._root / path, FileNotFoundError):
+            return (self._root / path).open("rb")
+
+    def files(self, folder: str) -> list[str]:
+        found = []
+        for item in self._items(folder):
+            path = f"{folder}/{item.name}"
+            found += self.files(path) if item.is_dir() else [path]
+        return sorted(found)
+
+    def folders(self, folder: str) -> list[str]:
+        return sorted(item.name for item in self._items(folder) if item.is_dir())
+
+    def local_path(self, path: str) -> Path:
+        return self._root / path
+
+    def create(self, path: str, data: bytes, scratch: str) -> bool:
+        target, draft = self._root / path, self._root / scratch
+        with disk_errors(target):
+            self._make_folder(target.parent)
+            self._make_folder(draft.parent)
+            try:
+                while not target.exists():
+                    if _link_draft(draft, data, target):
+                        return True
+                return False
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def workspace(self, path: str) -> Path:
+        with disk_errors(self._root):
+            (self._root / path).parent.mkdir(parents=True, exist_ok=True)
+        return self._root / path
+
+    def stage(self, paths: Iterable[str]) -> None:
+        paths = list(paths)
+        for path in paths:
+            with disk_errors(self._root / path, FileNotFoundError):
+                _fsync(self._root / path)
+        self.sync(paths)
+
+    def move(self, source: str, target: str) -> None:
+        with disk_errors(self._root / target):
+            (self._root / target).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                (self._root / source).rename(self._root / target)
+            except FileNotFoundError:
+                if self.exists(source):  # Then it was the target's folder that vanished.
+                    raise
+
+    def sync(self, paths: Iterable[str]) -> None:
+        """Every folder up to the root is synced, since whoever made one may have died before doing so."""
+        for folder in dict.fromkeys(folder for path in paths for folder in Path(path).parents):
+            with disk_errors(self._root / folder):
+                try:
+                    _fsync(self._root / folder)
+                except FileNotFoundError:
+                    continue  # The user has expired it.
+
+    def delete(self, path: str) -> None:
+        with disk_errors(self._root / path):
+            (self._root / path).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+    def _items(self, folder: str) -> list[os.DirEntry[str]]:
+        with disk_errors(self._root / folder):
+            try:
+                with os.scandir(self._root / folder) as items:
+                    return list(items)
+            except FileNotFoundError:
+                return []
+
+    def _make_folder(self, folder: Path) -> None:
+        """This may make the root and folders above it, which `sync` does not reach."""
+        if not folder.is_dir():
+            self._make_folder(folder.parent)
+            folder.mkdir(exist_ok=True)
+            _fsync(folder.parent)
+
+
+def _link_draft(draft: Path, data: bytes, target: Path) -> bool:
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        return False
+    except FileNotFoundError:
+        if draft.exists():
+            raise
+        return False  # Another writer swept the draft away.
+    return True
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

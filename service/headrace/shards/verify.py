@@ -1,0 +1,183 @@
+"""Checks a dataset against its log. It only reads, and writers may go on beside it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+from isal import isal_zlib
+
+from headrace.errors import DamagedFile
+from headrace.shards.dataset import read_history
+from headrace.shards.log import paths
+from headrace.shards.log.entry import Entry, File, Shard
+from headrace.shards.log.partition import PartitionLog, logged_partitions
+from headrace.shards.log.summary import Summary, blocks_ending_at, outline
+from headrace.shards.stores.store import Store
+from headrace.shards.tfrecord.compression import PIECE_BYTES
+from headrace.shards.tfrecord.scan import DamagedRecord, scan
+
+
+@dataclass
+class Report:
+    partitions: int = 0
+    entries: int = 0
+    shards: int = 0
+    records: int = 0
+    dead_letters: int = 0
+    size_bytes: int = 0
+    expired: int = 0
+    unpublished: int = 0
+    """Files of a newest entry that a writer has yet to move into place."""
+    lost_offsets: int = 0
+    """Recorded gaps: Kafka deleted them before they were read."""
+    problems: list[str] = field(default_factory=list)
+
+
+def verify(store: Store, progress: Callable[[Report], None] = lambda _: None) -> Report:
+    return _Verifier(store, progress).run()
+
+
+class _Verifier:
+    def __init__(self, store: Store, progress: Callable[[Report], None]) -> None:
+        self._store, self._progress = store, progress
+        self._report = Report()
+        self._problem = self._report.problems.append
+        # A file is visible only after its entry, and an entry only after its features. So read in that order.
+        self._unclaimed = {*store.files(paths.DATA), *store.files(paths.DEAD_LETTERS)}
+        self._seqs = {
+            partition: paths.json_numbers(store.files(paths.log_folder(partition)))
+            for partition in logged_partitions(store)
+        }
+        self._history = read_history(store)
+        self._dataset = self._history.versions[-1]
+
+    def run(self) -> Report:
+        for partition, seqs in self._seqs.items():
+            if seqs:
+                self._report.partitions += 1
+                self._check_partition(PartitionLog(self._store, partition), seqs[-1])
+        for path in sorted(self._unclaimed):
+            if not _is_hidden_clutter(path):
+                self._problem(f"{path} is a stray: no entry names it")
+        return self._report
+
+    def _check_partition(self, log: PartitionLog, last_seq: int) -> None:
+        previous = None
+        outlines: dict[int, Summary] = {}
+        kept_folders: set[PurePosixPath] = set()
+        for seq in range(last_seq + 1):
+            try:
+                entry = log.entry(seq)
+            except DamagedFile as error:
+                self._problem(str(error).removeprefix(f"{self._store.location}/"))
+                previous = None
+                continue
+            for problem in self._entry_problems(entry, previous):
+                self._problem(f"{paths.entry(log.partition, seq)} {problem}")
+            for file in entry.files:
+                self._check_file(file, seq == last_seq, kept_folders)
+            outlines[seq], previous = outline(entry), entry
+            self._check_summaries(log, seq, outlines)
+            self._report.entries += 1
+            self._report.lost_offsets += sum(end - first for first, end in entry.gaps)
+            self._progress(self._report)
+
+    def _entry_problems(self, entry: Entry, previous: Entry | None) -> Iterator[str]:
+        if entry.dataset_id != self._dataset.dataset_id:
+            yield "belongs to another dataset"
+        if entry.next_offset < entry.first_offset:
+            yield f"runs backwards, from offset {entry.first_offset} to {entry.next_offset}"
+        if entry.shards and all(each.number != entry.features_version for each in self._history.versions):
+            yield f"names features version {entry.features_version}, which the dataset does not have"
+        if previous is None:
+            return
+        start_moved = None not in (previous.start_version, entry.start_version)
+        if entry.first_offset != previous.next_offset and not start_moved:
+            yield f"starts at offset {entry.first_offset}, and the one before ends at {previous.next_offset}"
+        if previous.topic_id and entry.topic_id != previous.topic_id:
+            yield "has another topic id than the one before"
+
+    def _check_file(self, file: File, is_newest: bool, kept_folders: set[PurePosixPath]) -> None:
+        folder = PurePosixPath(file.path).parent
+        self._unclaimed.discard(file.path)
+        # Two tries, with staging between them: a file that is moving could be missed in both places.
+        found = self._check_contents(file)
+        is_staged = not found and self._store.exists(file.staged)
+        if found or self._check_contents(file):
+            kept_folders.add(folder)
+        elif is_staged and is_newest:
+            self._report.unpublished += 1
+        elif is_staged:
+            self._problem(f"{file.path} was never published; it is still at {file.staged}")
+        elif isinstance(file, Shard) and folder in kept_folders:
+            self._problem(f"{file.path} is missing, though older shards of its partition remain beside it")
+        else:
+            self._report.expired += 1
+
+    def _check_contents(self, file: File) -> bool:
+        """False if the file is not there."""
+        try:
+            with self._store.open(file.path) as opened:
+                stream = _Measured(opened)
+                count = self._count(file, stream)
+        except FileNotFoundError:
+            return False
+        except DamagedRecord as error:
+            self._problem(str(error))
+            return True
+        facts = [("bytes", stream.size, file.size), ("records", count, file.count)]
+        if wrong := [
+            f"{found:,} {noun}, and the log says {said:,}" for noun, found, said in facts if found != said
+        ]:
+            self._problem(f"{file.path} is damaged: it has {wrong[0]}")
+        elif stream.crc32 != file.crc32:
+            self._problem(f"{file.path} is damaged: its checksum is not the log's")
+        else:
+            self._tally(file)
+        return True
+
+    def _count(self, file: File, stream: "_Measured") -> int:
+        if isinstance(file, Shard):
+            return sum(map(len, scan(stream, file.path, self._dataset.compression)))
+        return sum(piece.count(b"\n") for piece in iter(lambda: stream.read(PIECE_BYTES), b""))
+
+    def _tally(self, file: File) -> None:
+        self._report.size_bytes += file.size
+        if isinstance(file, Shard):
+            self._report.shards += 1
+            self._report.records += file.count
+        else:
+            self._report.dead_letters += file.count
+
+    def _check_summaries(self, log: PartitionLog, seq: int, outlines: dict[int, Summary]) -> None:
+        """Readers believe a summary in place of its entries."""
+        for block in blocks_ending_at(seq):
+            if any(each not in outlines for each in block):
+                continue
+            try:
+                summary = log.summary(block)
+                is_sound = summary is None or outline(summary) == Summary.join([outlines[n] for n in block])
+            except DamagedFile:
+                is_sound = False
+            if not is_sound:
+                path = paths.summary(log.partition, block)
+                self._problem(f"{path} does not match its entries. Delete it: readers can do without")
+
+
+class _Measured:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.size = self.crc32 = 0
+
+    def read(self, size: int, /) -> bytes:
+        data = self._stream.read(size)
+        self.size += len(data)
+        self.crc32 = isal_zlib.crc32(data, self.crc32)
+        return data
+
+
+def _is_hidden_clutter(path: str) -> bool:
+    """Such as .DS_Store. TensorFlow's globs match dotfiles, so a hidden shard is still a stray."""
+    name = PurePosixPath(path).name
+    return name.startswith(".") and ".tfrecord" not in name

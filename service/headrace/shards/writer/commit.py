@@ -1,0 +1,215 @@
+"""The protocol that puts each offset of a partition in the dataset exactly once.
+
+Each entry number has one winner, and entry n + 1 exists only once n is published. Nothing rests on a clock
+or a lease, and after any doubt a writer recovers: it never has to know whether its own write landed.
+"""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.errors import HeadraceError, Outage
+from headrace.shards.log import paths
+from headrace.shards.log.entry import Entry, Hint
+from headrace.shards.log.partition import PartitionLog
+from headrace.shards.stores.store import Store
+from headrace.shards.writer.conflict import Conflict
+from headrace.shards.writer.pending import PendingRange
+from headrace.shards.writer.pinning import Pinning
+
+__all__ = ["Committer", "Conflict", "PartitionFacts"]
+
+logger = logging.getLogger(__name__)
+
+MAX_LOSSES_TO_ANOTHER_GROUP = 3
+_FENCING_TRIES = 5
+_NS_PER_MS = 1_000_000
+
+
+@dataclass(frozen=True)
+class PartitionFacts:
+    """What the broker says. It must be asked before the log is read, or a fresh hint would seem ahead."""
+
+    topic_id: str | None
+    earliest_offset: int
+    hint_metadata: str | None = None
+
+
+class Committer:
+    """Writes one partition's log. Calls may come from any thread, one at a time."""
+
+    def __init__(self, store: Store, pinning: Pinning, partition: int, group: str) -> None:
+        self._store, self._pinning, self._partition, self._group = store, pinning, partition, group
+        self._log = PartitionLog(store, partition)
+        self._known_seq: int | None = None
+        self._fence_seq: int | None = None
+        self._tip: Entry | None = None
+        """This writer's last entry, or None while it must recover."""
+        self._losses = 0
+
+    def commit(self, pending: PendingRange) -> Entry:
+        entry = self._stage(pending)
+        if not self._log.append(entry):  # The commit point. From here on only settling may delete the files.
+            self._settle_newest()
+            raise self._overtaken()
+        if not self._settle(entry):
+            raise self._overtaken()
+        self._tip, self._known_seq, self._losses = entry, entry.seq, 0
+        return entry
+
+    def recover(self, facts: PartitionFacts) -> Entry:
+        """Fence every earlier writer. The caller has dropped what it buffered, and seeks to the result."""
+        self._tip = None
+        self._pinning.confirm()
+        self._follow_hint(Hint.parse(facts.hint_metadata))
+        for _ in range(_FENCING_TRIES):
+            newest = self._settle_newest()
+            if newest is not None:
+                self._refuse_strangers(newest, facts)
+            fence = self._fence_after(newest, facts)
+            if self._log.append(fence) and self._settle(fence):
+                self._tip, self._known_seq, self._fence_seq = fence, fence.seq, fence.seq
+                return fence
+        raise self._overtaken()
+
+    def _settle(self, entry: Entry) -> bool:
+        """Publish an entry, whoever wrote it. False if the log has gone on, and so has published it."""
+        if self._log.has(entry.seq + 1):
+            return False
+        self._store.sync([paths.entry(self._partition, entry.seq)])
+        staged = paths.staged_seqs(self._store.files(paths.staging_folder(self._partition)))
+        for file in entry.files:
+            if staged.pop(file.staged, None) is not None:
+                self._store.move(file.staged, file.path)
+        self._store.sync(file.path for file in entry.files)
+        for path, seq in staged.items():
+            if seq <= entry.seq:  # No entry can name it any more. A later one may be a live writer's.
+                self._store.delete(path)
+        self._summarise(entry.seq)
+        return True
+
+    def committed_offset(self) -> int | None:
+        """The newest entry's next offset, whoever wrote it. It only reads."""
+        newest = self._newest()
+        return None if newest is None else newest.next_offset
+
+    def _settle_newest(self) -> Entry | None:
+        while (newest := self._newest()) is not None and not self._settle(newest):
+            continue
+        return newest
+
+    def _newest(self) -> Entry | None:
+        newest = self._log.newest(self._known_seq)
+        if newest is not None:
+            self._known_seq = newest.seq
+        return newest
+
+    def _stage(self, pending: PendingRange) -> Entry:
+        tip, place = self._tip, pending.place
+        if not pending.claim():
+            raise Conflict(f"the range was discarded before entry {place.seq} could be made of it")
+        try:
+            if tip is None or (place.fence_seq, place.seq) != (self._fence_seq, tip.seq + 1):
+                raise Conflict(f"the range before entry {place.seq} was not committed")
+            self._tip = None
+            try:
+                self._store.stage(file.path for file in pending.files)
+            except FileNotFoundError:
+                raise self._overtaken() from None
+            if not pending.is_empty:
+                self._pinning.begin()
+            return self._entry_of(pending, tip)
+        except Exception:
+            pending.delete_files()
+            raise
+
+    def _entry_of(self, pending: PendingRange, tip: Entry) -> Entry:
+        version = self._pinning.version.number
+        return self._entry(
+            seq=tip.seq + 1,
+            first_offset=tip.next_offset,
+            next_offset=pending.next_offset,
+            topic_id=tip.topic_id,
+            start_version=tip.start_version if pending.is_empty else None,
+            skipped=dict(pending.skipped),
+            gaps=tuple(pending.gaps),
+            replay_from=pending.chunk_state.replay_from,
+            chunks=pending.chunk_state.to_json(),
+            shards=tuple(shard.describe(version) for shard in pending.shards.values()),
+            dead_letters=pending.dead_letters.describe() if pending.dead_letters else None,
+        )
+
+    def _fence_after(self, newest: Entry | None, facts: PartitionFacts) -> Entry:
+        start = self._pinning.version.start
+        if newest is None or newest.start_version not in (None, start.version):
+            offset = start.offsets.get(self._partition, facts.earliest_offset)
+            carried: dict[str, Any] = {"start_version": start.version}
+        else:
+            offset = newest.next_offset
+            carried = {key: getattr(newest, key) for key in ("start_version", "replay_from", "chunks")}
+        seq, known_id = (0, None) if newest is None else (newest.seq + 1, newest.topic_id)
+        topic_id = facts.topic_id or known_id
+        return self._entry(seq=seq, first_offset=offset, next_offset=offset, topic_id=topic_id, **carried)
+
+    def _entry(self, **fields: Any) -> Entry:
+        return Entry(
+            dataset_id=self._pinning.version.dataset_id,
+            partition=self._partition,
+            group=self._group,
+            features_version=self._pinning.version.number,
+            written_at_ms=time.time_ns() // _NS_PER_MS,
+            **fields,
+        )
+
+    def _summarise(self, seq: int) -> None:
+        try:
+            self._log.summarise_through(seq)
+        except HeadraceError as error:  # Readers do without, so this is no reason to drop the next range.
+            level = logging.INFO if isinstance(error, Outage) else logging.WARNING
+            logger.log(level, "%s: wrote no summary up to entry %d: %s", self._name, seq, error)
+
+    def _follow_hint(self, hint: Hint | None) -> None:
+        if hint is None:
+            return
+        if hint.dataset_id != self._pinning.version.dataset_id:
+            logger.warning(
+                "%s: ignoring an offset that group %r committed for another dataset. If that one is still "
+                "being written, each gets only some partitions: give each its own group.id",
+                self._name,
+                self._group,
+            )
+        elif self._log.has(hint.seq):
+            self._known_seq = max(hint.seq, self._known_seq or 0)
+        else:
+            raise HeadraceError(
+                f"{self._name}: group {self._group!r} has committed entry {hint.seq}, which is not in "
+                f"{self._store.location}/{paths.log_folder(self._partition)}. Going on could double records. "
+                "Restore the log or, if you rolled the whole dataset back, delete the group's offsets"
+            )
+
+    def _refuse_strangers(self, newest: Entry, facts: PartitionFacts) -> None:
+        if newest.dataset_id != self._pinning.version.dataset_id:
+            raise HeadraceError(
+                f"{self._store.location} holds the log of one dataset and the features files of another. "
+                f"Restore {paths.FEATURES}/, or write to a new output.path"
+            )
+        if newest.topic_id and facts.topic_id and newest.topic_id != facts.topic_id:
+            raise HeadraceError(
+                f"{self._name}: the topic was deleted and made again, or this is another cluster (its id was "
+                f"{newest.topic_id} and is {facts.topic_id}), so the dataset's offsets mean nothing in it. "
+                "Write to a new output.path"
+            )
+        self._losses += self._fence_seq is not None and newest.group != self._group
+        if self._losses >= MAX_LOSSES_TO_ANOTHER_GROUP:
+            raise HeadraceError(
+                f"{self._name}: group {newest.group!r} is also writing to {self._store.location}, and keeps "
+                f"fencing out group {self._group!r}. Stop one, or give both the same group.id"
+            )
+
+    def _overtaken(self) -> Conflict:
+        return Conflict(f"{self._name}: another writer has added to the log")
+
+    @property
+    def _name(self) -> str:
+        return f"{self._pinning.version.topic}[{self._partition}]"

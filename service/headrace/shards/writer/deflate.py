@@ -1,0 +1,67 @@
+"""gzip and zlib streams that can give up their compressor and go on later.
+
+A compressor holds about half a megabyte, and each partition, split and folder has an open stream. So streams
+share a few. One that loses its compressor ends a deflate block, and the next compressor starts another.
+"""
+
+import struct
+from collections import OrderedDict
+from collections.abc import Callable
+
+from isal import isal_zlib
+
+MAX_COMPRESSORS = 128
+
+_BARE_DEFLATE = -isal_zlib.MAX_WBITS
+_GZIP_HEADER = bytes.fromhex("1f8b 08 00 00000000 00 ff")
+_ZLIB_HEADER = bytes.fromhex("785e")
+_GZIP_SIZE_MODULUS = 2**32
+
+Buffer = bytes | memoryview
+
+
+class Compressors:
+    def __init__(self) -> None:
+        self._lent: OrderedDict[Deflater, isal_zlib.Compress] = OrderedDict()
+
+    def lend(self, stream: "Deflater") -> "isal_zlib.Compress":
+        if stream not in self._lent:
+            if len(self._lent) >= MAX_COMPRESSORS:
+                idlest, compressor = self._lent.popitem(last=False)
+                idlest.unwritten += compressor.flush(isal_zlib.Z_FULL_FLUSH)
+            self._lent[stream] = isal_zlib.compressobj(wbits=_BARE_DEFLATE)
+        self._lent.move_to_end(stream)
+        return self._lent[stream]
+
+    def take_back(self, stream: "Deflater") -> None:
+        self._lent.pop(stream, None)
+
+
+class Deflater:
+    def __init__(self, compressors: Compressors, gzip: bool, write: Callable[[Buffer], None]) -> None:
+        self._compressors, self._gzip, self._write = compressors, gzip, write
+        self._update = isal_zlib.crc32 if gzip else isal_zlib.adler32
+        self._checksum, self._size = self._update(b""), 0
+        self.unwritten = _GZIP_HEADER if gzip else _ZLIB_HEADER
+        """Written with this stream's next bytes, so that a failure is never blamed on another stream."""
+
+    def write(self, data: Buffer) -> None:
+        self._checksum = self._update(data, self._checksum)
+        self._size += len(data)
+        self._emit(self._compressors.lend(self).compress(data))
+
+    def finish(self) -> None:
+        last_block = self._compressors.lend(self).flush()
+        self.abandon()
+        if self._gzip:
+            self._emit(last_block + struct.pack("<II", self._checksum, self._size % _GZIP_SIZE_MODULUS))
+        else:
+            self._emit(last_block + struct.pack(">I", self._checksum))
+
+    def abandon(self) -> None:
+        self._compressors.take_back(self)
+
+    def _emit(self, data: bytes) -> None:
+        data, self.unwritten = self.unwritten + data, b""
+        if data:
+            self._write(data)

@@ -1,0 +1,136 @@
+"""The files of a range that is still open. None holds a descriptor or a buffer between writes."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+from confluent_kafka import Message
+from isal import isal_zlib
+
+from headrace.config import Compression
+from headrace.errors import Fault
+from headrace.features.decoded import Decoded
+from headrace.features.statistics.accumulator import Accumulator
+from headrace.kernels.jit import Ints
+from headrace.shards.log import paths
+from headrace.shards.log.dead_letter import DeadLetter
+from headrace.shards.log.entry import DeadLetterFile, Shard, pack_statistics
+from headrace.shards.stores.local import disk_errors
+from headrace.shards.stores.store import Store
+from headrace.shards.tfrecord.compression import SUFFIXES
+from headrace.shards.writer.conflict import Conflict
+from headrace.shards.writer.deflate import Buffer, Compressors, Deflater
+from headrace.shards.writer.routing import Destination, time_span
+
+_READ_WRITE_FOR_ALL = 0o666  # Less the umask, as for any file.
+
+
+class StagedFile:
+    def __init__(self, store: Store, partition: int, seq: int) -> None:
+        self.partition, self.seq = partition, seq
+        self.path = paths.new_staged(partition, seq)
+        self.size = self._crc32 = 0
+        self._workspace = store.workspace(self.path)
+
+    def append(self, data: Buffer) -> None:
+        """Opening takes a few microseconds, and spares a descriptor for each partition, split and folder."""
+        flags = os.O_WRONLY | os.O_APPEND | (0 if self.size else os.O_CREAT)
+        try:
+            with disk_errors(self._workspace, FileNotFoundError):
+                descriptor = os.open(self._workspace, flags, _READ_WRITE_FOR_ALL)
+                try:
+                    _write_all(descriptor, memoryview(data))
+                finally:
+                    os.close(descriptor)
+        except FileNotFoundError:
+            raise Conflict(f"{self.path} was deleted while it was being written") from None
+        self.size += len(data)
+        self._crc32 = isal_zlib.crc32(data, self._crc32)
+
+    def delete(self) -> None:
+        with suppress(OSError):  # Settling deletes it in the end.
+            self._workspace.unlink()
+
+    def facts(self) -> dict[str, Any]:
+        """The fields that an entry has for every kind of file."""
+        place = {"staged": self.path, "partition": self.partition, "seq": self.seq}
+        return place | {"size": self.size, "crc32": self._crc32}
+
+
+def _write_all(descriptor: int, data: memoryview) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+class OpenShard:
+    def __init__(
+        self, file: StagedFile, destination: Destination, compression: Compression, compressors: Compressors
+    ) -> None:
+        self.file, self._split = file, destination.split
+        self._path = paths.shard(destination.folders, file.partition, file.seq, SUFFIXES[compression])
+        self._deflater = None
+        if compression != "none":
+            self._deflater = Deflater(compressors, compression == "gzip", file.append)
+        self._count = 0
+        self._schema_ids: set[str] = set()
+        self._span_ms: tuple[int, ...] = ()
+        self._accumulator: Accumulator | None = None
+
+    def write(self, records: memoryview, decoded: Decoded, rows: Ints) -> None:
+        """`records` are those rows, encoded."""
+        if self._deflater:
+            self._deflater.write(records)
+        else:
+            self.file.append(records)
+        self._count += len(rows)
+        self._note_messages(decoded, decoded.row_messages[rows])
+        if self._accumulator is None:
+            self._accumulator = Accumulator(decoded.batch.features)
+        self._accumulator.add(decoded.batch, rows)
+
+    def finish(self) -> None:
+        if self._deflater:
+            self._deflater.finish()
+
+    def abandon(self) -> None:
+        if self._deflater:
+            self._deflater.abandon()
+
+    def describe(self, features_version: int) -> Shard:
+        assert self._accumulator is not None, "a shard is opened for its first rows"
+        return Shard(
+            **self.file.facts(),
+            path=self._path,
+            count=self._count,
+            features_version=features_version,
+            split=self._split,
+            schema_ids=tuple(sorted(self._schema_ids)),
+            min_timestamp_ms=min(self._span_ms, default=None),
+            max_timestamp_ms=max(self._span_ms, default=None),
+            statistics=pack_statistics(self._accumulator.result()),
+        )
+
+    def _note_messages(self, decoded: Decoded, messages: Ints) -> None:
+        if edges := self._span_ms + time_span(decoded.messages.timestamps_ms[messages]):
+            self._span_ms = min(edges), max(edges)
+        if not self._schema_ids.issuperset(decoded.schema_ids):
+            used = np.unique(decoded.message_schemas[messages])
+            self._schema_ids.update(decoded.schema_ids[index] for index in used)
+
+
+class OpenDeadLetters:
+    def __init__(self, file: StagedFile) -> None:
+        self.file = file
+        self._reasons: Counter[str] = Counter()
+
+    def write(self, message: Message, fault: Fault) -> None:
+        self.file.append(msgspec.json.encode(DeadLetter.of(message, fault)) + b"\n")
+        self._reasons[fault.reason.value] += 1
+
+    def describe(self) -> DeadLetterFile:
+        path = paths.dead_letters(self.file.partition, self.file.seq)
+        count, reasons = self._reasons.total(), dict(self._reasons)
+        return DeadLetterFile(**self.file.facts(), path=path, count=count, reasons=reasons)

@@ -1,0 +1,196 @@
+"""Decides which features file a writer works under, and creates it if there is none."""
+
+import json
+import logging
+import threading
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import UTC
+
+import msgspec
+
+from headrace.config import Compression, TopicConfig
+from headrace.errors import ConfigError, HeadraceError
+from headrace.features.evolve import extend, same_features
+from headrace.features.feature import ReaderSchema
+from headrace.shards.log import paths
+from headrace.shards.log.document import create_document
+from headrace.shards.log.versions import Begun, FeaturesFile, History, Start, StoredSchema, StoredSplits
+from headrace.shards.stores.store import Store
+
+logger = logging.getLogger(__name__)
+
+StartOffsets = Callable[[], Mapping[int, int]]
+
+_READING_KEYS = {"format", "framing", "subject", "message_type", "apicurio", "features"}
+_FIXED_KEYS = {"splits": "splits", "folders": "folders", "compression": "output.compression"}
+
+
+class Pinning:
+    """Shared by the workers of all of a topic's partitions."""
+
+    def __init__(self, store: Store, topic: str, config: TopicConfig, compression: Compression) -> None:
+        self._store = store
+        self._wish = _first_version(topic, config, compression)
+        self._guard = threading.Lock()
+        self._history = History.read(store)
+        self._version: FeaturesFile | None = None
+
+    @property
+    def is_new(self) -> bool:
+        return self._history.is_new
+
+    @property
+    def version(self) -> FeaturesFile:
+        assert self._version is not None, "pin() comes first"
+        return self._version
+
+    @property
+    def pinned(self) -> ReaderSchema | None:
+        newest = self._history.newest
+        return None if newest is None or self._supersedes(newest, None) else newest.reader
+
+    def check(self, proposed: ReaderSchema | None) -> None:
+        self._choose(proposed, dict)
+
+    def pin(self, proposed: ReaderSchema | None, start_offsets: StartOffsets) -> ReaderSchema | None:
+        with self._guard:
+            while True:
+                self._reread()
+                version = self._choose(proposed, start_offsets)
+                path = paths.features_file(version.number)
+                if version.number < self._history.next_number:
+                    break
+                create_document(self._store, path, version, _scratch())  # Won or lost, read what is there.
+            self._store.sync([path])
+            self._version = version
+        if version != self._history.newest:
+            logger.warning(
+                "%s has newer features than this config gives; writing on at version %d",
+                self._store.location,
+                version.number,
+            )
+        return _reader_in_force(version, proposed)
+
+    def confirm(self) -> None:
+        """Raise if another writer's settings have superseded ours. That can happen only while it is new."""
+        with self._guard:
+            if self.is_new:
+                self._reread()
+
+    def begin(self) -> None:
+        """End the dataset's being new. Only settings that win this race ever have a non-empty entry."""
+        with self._guard:
+            while self.is_new:
+                self._reread()
+                create_document(self._store, paths.BEGUN, Begun(base=self.version.base), _scratch())
+                self._store.sync([paths.BEGUN])
+                self._reread()
+
+    def _reread(self) -> None:
+        history = History.read(self._store)
+        if self._version is not None and self._version not in history.versions:
+            raise HeadraceError(
+                f"{self._store.location} was deleted, or was started afresh by a writer with other settings. "
+                "Give all replicas the same config, and start again"
+            )
+        self._history = history
+
+    def _choose(self, proposed: ReaderSchema | None, start_offsets: StartOffsets) -> FeaturesFile:
+        """An existing version that serves, or else the one to create."""
+        newest = self._history.newest
+        if newest is None or self._supersedes(newest, proposed):
+            return _with_reader(self._fresh_version(newest, start_offsets), proposed)
+        self._refuse_fixed_changes(newest)
+        if proposed is None:
+            return newest
+        if serving := self._serving_version(newest, proposed):
+            return serving
+        if newest.reader is not None:
+            proposed = replace(proposed, features=extend(newest.reader.features, proposed.features))
+        number, settings = self._history.next_number, self._wish.settings
+        return _with_reader(msgspec.structs.replace(newest, number=number, settings=settings), proposed)
+
+    def _supersedes(self, newest: FeaturesFile, proposed: ReaderSchema | None) -> bool:
+        if not self.is_new:
+            return False
+        keys = ("settings", *_FIXED_KEYS)
+        if any(getattr(newest, key) != getattr(self._wish, key) for key in keys):
+            return True
+        if newest.start.setting != self._wish.start.setting:
+            return True
+        if proposed is None or proposed.inferred or newest.reader is None:
+            return False
+        return not same_features(newest.reader.features, proposed.features)
+
+    def _fresh_version(self, newest: FeaturesFile | None, start_offsets: StartOffsets) -> FeaturesFile:
+        number, setting = self._history.next_number, self._wish.start.setting
+        if newest is not None and newest.start.setting == setting:
+            start = newest.start
+        else:
+            start = Start(setting, number, {} if setting == "earliest" else dict(start_offsets()))
+        dataset_id = (newest or self._wish).dataset_id
+        return msgspec.structs.replace(
+            self._wish, number=number, base=number, dataset_id=dataset_id, start=start
+        )
+
+    def _serving_version(self, newest: FeaturesFile, proposed: ReaderSchema) -> FeaturesFile | None:
+        if _lost_race(proposed, newest) and newest.settings == self._wish.settings:
+            return newest
+        alike = [
+            version
+            for version in reversed(self._history.versions)
+            if version.reader and same_features(version.reader.features, proposed.features)
+        ]
+        exact = [version for version in alike if version.schema and version.schema.text == proposed.text]
+        # An edited schema with the newest features gets a version, so that the dataset holds the text in use.
+        return next(iter(exact if newest in alike else alike), None)
+
+    def _refuse_fixed_changes(self, newest: FeaturesFile) -> None:
+        """A change would leak records between splits, or break readers that glob the dataset."""
+        for name, key in _FIXED_KEYS.items():
+            old, new = (msgspec.json.encode(getattr(each, name)).decode() for each in (newest, self._wish))
+            if getattr(newest, name) != getattr(self._wish, name):
+                raise ConfigError(
+                    f"{key} is {old} in {self._store.location} and cannot become {new}. "
+                    "Restore the setting, or write to a new output.path"
+                )
+
+
+def _first_version(topic: str, config: TopicConfig, compression: Compression) -> FeaturesFile:
+    settings = json.loads(config.model_dump_json(include=_READING_KEYS, exclude_defaults=True))
+    start = config.start if isinstance(config.start, str) else config.start.astimezone(UTC).isoformat()
+    return FeaturesFile(
+        number=0,
+        base=0,
+        dataset_id=uuid.uuid4().hex,
+        topic=topic,
+        compression=compression,
+        folders=config.folders,
+        splits=StoredSplits(config.splits.by, config.splits.fractions) if config.splits else None,
+        start=Start(start, 0, {}),
+        settings=settings | {"schema": bool(config.schema_paths)},
+    )
+
+
+def _with_reader(version: FeaturesFile, reader: ReaderSchema | None) -> FeaturesFile:
+    if reader is None:
+        return version
+    schema = StoredSchema(reader.format, reader.text, reader.inferred)
+    return msgspec.structs.replace(version, schema=schema, features=reader.features.to_json())
+
+
+def _reader_in_force(version: FeaturesFile, proposed: ReaderSchema | None) -> ReaderSchema | None:
+    """The proposal holds wherever it gives the same Examples, since its features match its own text."""
+    return version.reader if proposed and _lost_race(proposed, version) else proposed
+
+
+def _lost_race(proposed: ReaderSchema, version: FeaturesFile) -> bool:
+    """Whether another replica inferred a different schema first."""
+    return proposed.inferred and version.schema is not None and version.schema.text != proposed.text
+
+
+def _scratch() -> str:
+    """Any settling of partition 0 sweeps up what a crash leaves here."""
+    return paths.new_staged(0, 0)
