@@ -1,9 +1,15 @@
 """`headrace run`."""
 
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from headrace.errors import HeadraceError
 
 
 def run(
@@ -13,4 +19,44 @@ def run(
     ] = False,
 ) -> None:
     """Ingest the topics into TFRecord shards."""
-    raise NotImplementedError
+    from headrace.config import load_config
+
+    settings = load_config(config)
+    settings.required_output()
+
+    from headrace.ingest.service import Service
+    from headrace.monitor.logs import configure_logging
+
+    service = Service(settings, until_end=until_end)
+    _stop_on_signals(service.stop)
+    shows_progress = until_end and settings.log.format == "text" and sys.stderr.isatty()
+    with _progress_bar() if shows_progress else nullcontext() as on_progress:
+        configure_logging(settings.log)  # Inside, where standard error prints above the bar.
+        reached_end = service.run(on_progress)
+    if until_end and not reached_end:
+        raise HeadraceError("stopped before the end. What was read is committed; run again for the rest")
+
+
+def _stop_on_signals(stop: Callable[[], None]) -> None:
+    def handle(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.
+        stop()
+
+    signal.signal(signal.SIGINT, handle)
+    signal.signal(signal.SIGTERM, handle)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.completed:,} offsets"),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda read, total: bar.update(task, completed=read, total=total)

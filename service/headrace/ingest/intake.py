@@ -1,0 +1,170 @@
+"""Takes one partition's messages, in order, into ranges that are ready to commit."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import cast
+
+from confluent_kafka import Message
+
+from headrace.chunked.assembler import Assembler, Step
+from headrace.errors import BadMessage, Fault, Reason
+from headrace.features.decoded import Decoded
+from headrace.ingest.topic import Topic
+from headrace.messages import Messages
+from headrace.shards.log.entry import Entry
+from headrace.shards.writer.pending import PendingRange
+
+# Small ranges may queue up behind a commit, so that `roll.records` does not pause at every shard.
+_MOST_ROLLED_RANGES = 8
+_MOST_ROLLED_BYTES = 16 * 2**20
+
+
+class Intake:
+    """Lasts from one recovery to the next. Wherever it waits, the open range can be committed as it is.
+
+    The work is a generator, which yields when it has to wait, and so goes on from the very same message.
+    """
+
+    def __init__(self, topic: Topic, partition: int, entry: Entry, earliest_offset: int) -> None:
+        self._topic, self._partition = topic, partition
+        self.open: PendingRange = topic.writer.begin(entry)
+        self.rolled: deque[PendingRange] = deque()
+        """Closed ranges, oldest first. Each stays until its commit has been seen to end."""
+        if entry.next_offset < earliest_offset:
+            self.open.add_gap(entry.next_offset, earliest_offset)
+            self.roll()
+        self._assembler = Assembler(topic.config, self.open.next_offset, entry.chunk_state)
+        self.fetch_offset = max(self._assembler.start_offset, earliest_offset)
+        """The next offset to take from the consumer."""
+        self.received_at = 0.0
+        self.inbox: list[Message] = []
+        self._at_end = False
+        self._waiting_work: Iterator[None] | None = None
+        topic.probation.forget(partition)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._waiting_work is not None
+
+    def has_read_to(self, offset: int) -> bool:
+        if self.open.chunk_state.open and not self._at_end and self.fetch_offset <= offset:
+            return False  # Chunk groups that are overdue time out only at the partition's end.
+        return self.open.next_offset >= offset
+
+    def receive(self, messages: list[Message]) -> None:
+        self.inbox += messages
+        self.fetch_offset = cast(int, messages[-1].offset()) + 1
+        self.received_at, self._at_end = time.monotonic(), False
+
+    def reach_end(self, end_offset: int) -> None:
+        """Transaction markers and compaction leave offsets that no message has."""
+        if end_offset >= self.fetch_offset:
+            self.fetch_offset, self._at_end = end_offset, True
+
+    def work(self) -> None:
+        """Write what has been received, as far as the registry and the store allow."""
+        work = self._waiting_work or self._empty_inbox()
+        self._waiting_work = None
+        for _ in work:
+            self._waiting_work = work
+            break
+
+    def roll(self) -> None:
+        if not self.open.is_empty:
+            closed, self.open = self.open, self.open.roll()
+            self.rolled.append(closed)
+
+    def _empty_inbox(self) -> Iterator[None]:
+        while self.inbox:
+            messages, self.inbox = Messages(self.inbox), []
+            for step in self._assembler.feed(messages):
+                yield from self._take(step)
+        if self._at_end:
+            end_offset = self.fetch_offset
+            for step in self._assembler.idle():
+                yield from self._take(step)
+            self.open.advance(end_offset)
+
+    def _take(self, step: Step) -> Iterator[None]:
+        """Nothing waits between a step's last message and its chunk state, so no commit can part them."""
+        messages = step.messages
+        while messages:
+            while (decoded := self._topic.decode(messages)) is None:
+                yield
+            yield from self._write(decoded)
+            messages = messages[len(decoded.messages) :]
+        if step.bad:
+            yield from self._make_room()
+        for message, fault in step.bad:
+            if stop := self._stop_for(message, fault):
+                raise stop
+            self._note_bad(message, fault)
+        for message, fault in step.bad:
+            self.open.add_bad(message, fault)
+        for kind, count in (("merged-chunks", step.merged), ("repeated-chunks", step.repeated)):
+            if count:
+                self.open.skip(kind, count)
+        self.open.advance(step.next_offset, step.state)
+
+    def _write(self, decoded: Decoded) -> Iterator[None]:
+        start, (end, stop) = 0, self._judge(decoded)
+        while start < end:
+            yield from self._make_room()
+            with self._topic.monitor.stage("write"):
+                start = self.open.add(decoded, start, end)
+        if stop:
+            raise stop
+
+    def _judge(self, decoded: Decoded) -> tuple[int, BadMessage | None]:
+        """How many messages the topic's policies let through, and what stops the next."""
+        probation = self._topic.probation
+        first_good = len(decoded.messages) if probation.passed else _first_good(decoded)
+        end, stop = len(decoded.messages), None
+        for index, fault in decoded.faults.items():
+            message = decoded.messages.raw[index]
+            if index > first_good:
+                probation.passed = True
+            if stop := self._stop_for(message, fault):
+                end = index
+                break
+            self._note_bad(message, fault)
+        if first_good < end:
+            probation.passed = True
+        return end, stop
+
+    def _stop_for(self, message: Message, fault: Fault) -> BadMessage | None:
+        config = self._topic.config
+        if fault.reason == Reason.INCOMPATIBLE_SCHEMA:
+            stops = config.on_schema_error == "stop"
+            remedy = "set `schema` to one that can read it, or `on_schema_error: dead-letter`"
+        else:
+            stops = config.on_error == "stop"
+            remedy = "run with `on_error: dead-letter` or `on_error: skip`"
+        if not stops:
+            return None
+        remedy = f"Reading stopped just before it. To get past it, {remedy}"
+        return BadMessage(self._topic.name, self._partition, cast(int, message.offset()), fault, remedy)
+
+    def _note_bad(self, message: Message, fault: Fault) -> None:
+        self._topic.probation.count(self._partition, message, fault)
+        self._topic.monitor.bad_message(self._partition, cast(int, message.offset()), fault)
+
+    def _make_room(self) -> Iterator[None]:
+        while self.open.is_full:
+            if self._may_queue_another():
+                self.roll()
+            else:
+                yield
+
+    def _may_queue_another(self) -> bool:
+        if self._topic.probation.holds(self._partition):
+            return True  # Nothing is committed until more has been read, and probation is short.
+        queued_bytes = sum(each.size_bytes for each in self.rolled)
+        return len(self.rolled) < _MOST_ROLLED_RANGES and queued_bytes < _MOST_ROLLED_BYTES
+
+
+def _first_good(decoded: Decoded) -> int:
+    """The index of the first message that is neither bad nor a tombstone, or else the count."""
+    count = len(decoded.messages)
+    return min(set(range(count)).difference(decoded.faults, decoded.tombstones.tolist()), default=count)
