@@ -58,7 +58,7 @@ def test_deep_nesting_leaves_the_description_parsable():
 
 
 def test_keys_that_tensorflow_would_cut_are_in_no_path():
-    message = Everything(by_long={key: {"blob": b"b" * 100} for key in (-5, 2**40)})
+    message = Everything(by_long={key: Everything(blob=b"b" * 100) for key in (-5, 2**40)})
     _, description = chunked.split(message, max_size=10)
     assert [each.field_tag[1].map_key.i64 for each in description.chunked_fields if each.field_tag] == [-5]
 
@@ -78,12 +78,12 @@ def test_max_size_is_checked():
         ([107], b"false", Everything(one_bool=False)),
         ([1, 1, 5], b"\xff", Everything(child={"child": {"blob": b"\xff"}})),
         ([2, "index: 0"], Everything(text="m"), Everything(children=[{"text": "m"}])),
-        ([9, 'map_key { s: "" }', 3], b"t", Everything(by_name={"": {"text": "t"}})),
+        ([9, 'map_key { s: "" }', 3], b"t", Everything(by_name={"": Everything(text="t")})),
         # TensorFlow aborts on the next three, and cuts the key of the last.
         ([4, "index: 0"], b"t", Everything(texts=["t"])),
         ([16, "index: 0"], b"-3", Everything(packed=[-3])),
         ([11, "map_key { boolean: false }"], b"b", Everything(by_flag={False: b"b"})),
-        ([10, "map_key { i64: 1099511627776 }"], b"", Everything(by_long={2**40: {}})),
+        ([10, "map_key { i64: 1099511627776 }"], b"", Everything(by_long={2**40: Everything()})),
     ],
 )
 def test_a_path_reaches_every_kind_of_place(path, chunk, expected):
