@@ -6,6 +6,7 @@ import pytest
 
 from headrace.errors import DamagedFile, HeadraceError
 from headrace.shards.tfrecord import compression as compression_module
+from headrace.shards.tfrecord import scan
 from headrace.shards.tfrecord.record_reader import RecordReader
 from tests.shards.tfrecord.files import PACK, framed, numbered, write
 
@@ -14,6 +15,7 @@ from tests.shards.tfrecord.files import PACK, framed, numbered, write
 def in_folder_with_small_pieces(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(compression_module, "PIECE_BYTES", 50)
+    monkeypatch.setattr(scan, "PIECE_BYTES", 50)
 
 
 @pytest.fixture

@@ -3,14 +3,13 @@ import io
 import pickle
 import random
 import tracemalloc
-import zlib
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.errors import ConfigError
-from headrace.shards.tfrecord.compression import PIECE_BYTES, compressor, named_compression
+from headrace.shards.tfrecord.compression import PIECE_BYTES, named_compression
 from headrace.shards.tfrecord.scan import DamagedRecord, scan
 from tests.shards.tfrecord.files import PACK, framed, header
 
@@ -55,6 +54,11 @@ def test_records_longer_than_a_piece(compression):
 
 
 @each_compression
+def test_more_records_than_a_block_holds(compression):
+    assert read(PACK[compression](framed([b""]) * 20_000), compression) == ([b""] * 20_000, None)
+
+
+@each_compression
 def test_a_file_of_no_bytes_is_empty(compression):
     assert read(b"", compression) == ([], None)
 
@@ -64,15 +68,6 @@ def test_a_file_of_no_bytes_is_empty(compression):
 def test_joined_streams_read_as_one(compression, most):
     joined = b"".join(PACK[compression](framed(records)) for records in ([b"a"], [], [b"b", b"c"]))
     assert read(joined, compression, most) == ([b"a", b"b", b"c"], None)
-
-
-@pytest.mark.parametrize(
-    ("compression", "unpack"), [("none", bytes), ("gzip", gzip.decompress), ("zlib", zlib.decompress)]
-)
-def test_the_standard_library_reads_what_is_compressed(compression, unpack):
-    stream = compressor(compression)
-    parts = [stream.compress(b"abc" * 1000), stream.compress(memoryview(b"def")), stream.flush()]
-    assert unpack(b"".join(parts)) == b"abc" * 1000 + b"def"
 
 
 def test_every_cut_is_named_with_its_offset():

@@ -21,27 +21,8 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-class Compressor(Protocol):
-    def compress(self, data: bytes | memoryview, /) -> bytes | memoryview: ...
-
-    def flush(self) -> bytes:
-        """End the stream, and return its last bytes."""
-
-
 class BrokenStream(Exception):
     """Compressed data that cannot be read further. The scanner adds the file and the offset."""
-
-
-class _Unchanged:
-    def compress(self, data: bytes | memoryview, /) -> bytes | memoryview:
-        return data
-
-    def flush(self) -> bytes:
-        return b""
-
-
-def compressor(compression: Compression) -> Compressor:
-    return _Unchanged() if compression == "none" else isal_zlib.compressobj(wbits=_WINDOW_BITS[compression])
 
 
 def named_compression(compression_type: str | None) -> Compression:

@@ -23,6 +23,7 @@ from headrace.text import counted
 FILES_MIXED = 16
 RECORDS_PER_TURN = 64
 
+_READ_AHEAD_BYTES = 4 * 2**20
 _SLOTS_PER_DRAW = 4096
 _SEEDS = 2**64
 
@@ -129,14 +130,22 @@ def _rotated(files: list[str], ratio: float) -> list[str]:
 
 
 def _read_ahead(blocks: Iterator[Block], pool: Executor) -> Iterator[bytes]:
-    """A file's records. From this call on, the pool keeps one block ahead of the caller."""
+    """A file's records. From this call on, the pool keeps about one turn ahead of the caller."""
 
-    def payloads(coming: Future[Block | None]) -> Iterator[list[bytes]]:
-        while block := coming.result():
-            coming = pool.submit(next, blocks, None)
-            yield block.payloads()
+    def fetch() -> list[bytes]:
+        records: list[bytes] = []
+        size = 0
+        while len(records) < RECORDS_PER_TURN and size < _READ_AHEAD_BYTES and (block := next(blocks, None)):
+            records += block.payloads()
+            size += len(block.data)
+        return records
 
-    return chain.from_iterable(payloads(pool.submit(next, blocks, None)))
+    def fetched(coming: Future[list[bytes]]) -> Iterator[list[bytes]]:
+        while records := coming.result():
+            coming = pool.submit(fetch)
+            yield records
+
+    return chain.from_iterable(fetched(pool.submit(fetch)))
 
 
 def _mixed(files: Iterable[Iterator[bytes]]) -> Iterator[bytes]:

@@ -1,8 +1,10 @@
 """Finds the records in a TFRecord stream, and checks both checksums of each."""
 
+import os
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -11,11 +13,13 @@ from headrace.errors import DamagedFile, HeadraceError
 from headrace.kernels.crc32c import CRC_BYTES, HEADER_BYTES, LENGTH_BYTES, masked_crc
 from headrace.kernels.jit import Bytes, Ints, as_bytes, kernel
 from headrace.kernels.memory import load
-from headrace.shards.tfrecord.compression import BrokenStream, Readable, decompressed
+from headrace.shards.tfrecord.compression import PIECE_BYTES, BrokenStream, Readable, decompressed
 from headrace.text import byte_size, printable
 
 FRAME_BYTES = HEADER_BYTES + CRC_BYTES
 MAX_RECORD_BYTES = 2**31
+
+_BLOCK_RECORDS = 8192
 
 # What the kernel gives in place of the size that it needs next.
 _BAD_LENGTH = -1
@@ -74,52 +78,64 @@ def scan(stream: Readable, name: str, compression: Compression = "none") -> Iter
 
     Memory holds one piece of the stream, or one record if that is longer.
     """
-    return _blocks(decompressed(stream, compression), name, 0)
+    return _blocks(_StreamWindow(stream, compression), name, 0)
 
 
 def scan_file(path: str, compression: Compression, offset: int = 0) -> Generator[Block, None, None]:
     """Scan a local file, from the record at this uncompressed offset."""
     try:
-        with Path(path).open("rb", buffering=0) as file:
-            sought = file.seek(offset) if offset and compression == "none" else 0
-            yield from _blocks(_skip(decompressed(file, compression), offset - sought), path, offset)
+        with Path(path).open("rb") as file:
+            direct = compression == "none" and file.seekable()
+            yield from _blocks(
+                _FileWindow(file) if direct else _StreamWindow(file, compression), path, offset
+            )
     except OSError as error:
         kind = MissingFile if isinstance(error, FileNotFoundError) else UnreadableFile
         raise kind(f"cannot read {printable(path)}: {error.strerror}") from error
 
 
-def _skip(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
-    for piece in pieces:
-        if size < len(piece):
-            yield piece[size:]
-            break
-        size -= len(piece)
-    yield from pieces
+class _StreamWindow:
+    def __init__(self, stream: Readable, compression: Compression) -> None:
+        self._pieces = decompressed(stream, compression)
+        self._data, self._offset = b"", 0
+
+    def read(self, offset: int, least: int) -> bytes:
+        """The bytes from an offset that never goes back. They are fewer than `least` only at the end."""
+        held = [self._data[offset - self._offset :]]
+        reached = self._offset + len(self._data)
+        while reached < offset + least and (piece := next(self._pieces, b"")):
+            held.append(piece[max(offset - reached, 0) :])
+            reached += len(piece)
+        self._data, self._offset = b"".join(held), offset
+        return self._data
 
 
-def _blocks(pieces: Iterator[bytes], name: str, offset: int) -> Iterator[Block]:
-    held: list[bytes] = []
-    held_bytes, needed_bytes = 0, HEADER_BYTES
+class _FileWindow:
+    """Reading an unfinished record again is cheaper than copying each piece to join it on."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def read(self, offset: int, least: int) -> bytes:
+        left = os.fstat(self._file.fileno()).st_size - self._file.seek(offset)
+        return self._file.read(max(min(max(least, PIECE_BYTES), left), 0))
+
+
+def _blocks(window: _StreamWindow | _FileWindow, name: str, offset: int) -> Iterator[Block]:
+    needed_bytes = HEADER_BYTES
+    bounds = np.empty(_BLOCK_RECORDS + 1, np.int64)
     try:
-        for piece in pieces:
-            held.append(piece)
-            held_bytes += len(piece)
-            if held_bytes < needed_bytes:
-                continue
-            data = b"".join(held)
-            bounds = np.empty(len(data) // FRAME_BYTES + 1, np.int64)
+        while len(data := window.read(offset, needed_bytes)) >= needed_bytes:
             count, needed_bytes = _find_records(as_bytes(data), bounds)
-            used = int(bounds[count])
-            held, held_bytes = [data[used:]], len(data) - used
             if count:
-                yield Block(data, bounds[: count + 1], offset)
-            offset += used
+                yield Block(data, bounds[: count + 1].copy(), offset)
+            offset += int(bounds[count])
             if needed_bytes < 0:
                 raise DamagedRecord(name, offset, _describe(needed_bytes, data, offset))
     except BrokenStream as error:
         raise DamagedRecord(name, offset, str(error)) from error
-    if held_bytes:
-        part = "header" if held_bytes < HEADER_BYTES else "payload"
+    if data:
+        part = "header" if len(data) < HEADER_BYTES else "payload"
         raise DamagedRecord(name, offset, f"the file ends inside the record's {part}")
 
 
@@ -132,7 +148,7 @@ def _describe(status: int, data: bytes, offset: int) -> str:
 def _find_records(data: Bytes, bounds: Ints) -> tuple[int, int]:
     """Return (sound records, bytes that the next one needs). The size is negative for damage."""
     count = start = bounds[0] = 0
-    while len(data) - start >= HEADER_BYTES:
+    while len(data) - start >= HEADER_BYTES and count + 1 < len(bounds):
         if masked_crc(data, start, start + LENGTH_BYTES) != load(data, start + LENGTH_BYTES, np.uint32):
             return count, _BAD_LENGTH
         length = load(data, start, np.int64)
