@@ -47,7 +47,7 @@ def unpack(packer: Packer, strings: Tensor) -> Tensors:
     header, *groups, text = tf.unstack(strings, packer.strings_per_batch)
     group_sizes = [len(slots) for slots in packer.slots_by_kind.values()]
     lengths = tf.split(_numbers(header, tf.int64), group_sizes)
-    by_slot = {}
+    by_slot: dict[int, Tensor] = {}
     for (kind, slots), group, sizes in zip(packer.slots_by_kind.items(), groups, lengths, strict=True):
         values = _numbers(group, _PACKED_TYPES[kind])
         if kind == columns.SPAN:

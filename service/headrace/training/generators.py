@@ -1,0 +1,66 @@
+"""Puts a Python generator behind tf.data, so that failure and exit are both safe."""
+
+import atexit
+import threading
+import time
+from collections.abc import Callable, Generator
+from typing import Any, Self
+from weakref import WeakSet
+
+import tensorflow as tf
+
+_EXIT_GRACE_SECONDS = 0.2
+
+
+def from_generator(start: Callable[..., Generator[Any, None, None]], signature: Any, args: Any = None) -> Any:
+    return tf.data.Dataset.from_generator(
+        lambda *values: _Guarded(start(*values)), output_signature=signature, args=args
+    )
+
+
+class _Guarded:
+    """A failure sticks. A bare generator would next say it is finished, and a cache would believe it."""
+
+    def __init__(self, generator: Generator[Any, None, None]) -> None:
+        self._generator = generator
+        self._failure: BaseException | None = None
+        self._lock = threading.Lock()
+        self._closed = _exiting.is_set()
+        _open.add(self)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._closed:
+            raise StopIteration
+        with self._lock:
+            if self._failure:
+                raise self._failure.with_traceback(None)
+            try:
+                return next(self._generator)
+            except StopIteration:
+                raise
+            except BaseException as failure:
+                self._failure = failure
+                raise
+
+    def close(self) -> None:
+        self._closed = True
+        with self._lock:
+            self._generator.close()
+
+
+_open: WeakSet[_Guarded] = WeakSet()
+_exiting = threading.Event()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A TensorFlow thread that enters Python after it has shut down aborts the process."""
+    _exiting.set()
+    unfinished = list(_open)
+    for each in unfinished:
+        each.close()
+    if unfinished:
+        time.sleep(_EXIT_GRACE_SECONDS)  # A prefetching thread comes back once more, to finalize.

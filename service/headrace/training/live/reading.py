@@ -1,0 +1,188 @@
+"""One pass over a topic: messages in, packed batches out."""
+
+import logging
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headrace.config import Config, TopicConfig
+from headrace.decode.advice import likely_framing
+from headrace.decode.topic import TopicDecoder
+from headrace.errors import HeadraceError, Outage
+from headrace.features.decoded import Decoded
+from headrace.features.splits import Splitter
+from headrace.kafka.cluster import Cluster
+from headrace.kafka.reader import RangeReader
+from headrace.kernels.jit import Ints
+from headrace.messages import Messages
+from headrace.training.live.batcher import Batcher
+from headrace.training.live.extent import Extent, owns
+from headrace.training.live.journal import Stretch, Trail
+from headrace.training.live.merging import Merger, Run
+from headrace.training.live.skips import NULL_LABEL, UNFINISHED_GROUP, Skips
+from headrace.training.packing import Packed, Packer
+from headrace.training.position import Cursor, Cursors
+
+PATIENCE_SECONDS = 300
+"""How long a bounded read waits for a broker or a registry. A following one waits for ever."""
+
+HOPELESS_MESSAGES = 1000
+_NAP_SECONDS = 0.05
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 10
+_NO_ROWS = np.empty(0, np.int64)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that decides which batches a pass gives."""
+
+    config: Config
+    extent: Extent
+    packer: Packer
+    batch_size: int
+    label_mask: str | None
+    split: str | None
+
+    @property
+    def topic(self) -> str:
+        return self.extent.topic.name
+
+    @property
+    def topic_config(self) -> TopicConfig:
+        return self.config.topic(self.topic)
+
+    @property
+    def follows(self) -> bool:
+        return self.extent.stops is None
+
+
+class Reading:
+    """While it waits it yields blocks of no batches, which gives TensorFlow its chance to cancel."""
+
+    def __init__(self, plan: Plan, decoder: TopicDecoder, cursors: Cursors, trail: Trail | None) -> None:
+        self._plan, self._decoder, self._cursors, self._trail = plan, decoder, cursors, trail
+        self._batcher = Batcher(plan.packer, plan.batch_size)
+        self._begun = {each: cursor for each, cursor in cursors.items() if cursor.rows}
+        splits = plan.topic_config.splits
+        self._splitter = Splitter(splits, plan.packer.layout.features) if splits and plan.split else None
+        self._seen_good = False
+        self.skips = Skips(plan.topic, plan.topic_config)
+
+    def blocks(self) -> Generator[Packed, None, None]:
+        merger = Merger(self._plan.topic_config, self._cursors)
+        try:
+            with self._open() as reader:
+                while (ready := reader.poll()) is not None:
+                    for run in merger.feed(Messages(ready)):
+                        yield from self._take(run)
+                    if not ready:
+                        yield self._batcher.nothing
+            self.skips.count(UNFINISHED_GROUP, merger.open_groups)
+            if self._trail:
+                self._trail.finished = True
+            yield self._batcher.remainder()
+        finally:
+            self.skips.report()
+
+    def _open(self) -> RangeReader:
+        plan = self._plan
+        resume = {each: cursor.read_from for each, cursor in self._cursors.items()}
+        if plan.topic_config.on_data_loss == "continue":
+            resume = self._past_expired(resume)
+        return RangeReader(
+            plan.config.kafka,
+            plan.topic,
+            plan.extent.ranges(self._cursors),
+            resume=resume,
+            patience_seconds=None if plan.follows else PATIENCE_SECONDS,
+            adopt=(lambda partition: owns(plan.extent.worker, partition)) if plan.follows else None,
+        )
+
+    def _past_expired(self, offsets: dict[int, int]) -> dict[int, int]:
+        with Cluster(self._plan.config.kafka) as cluster:
+            marks = cluster.watermarks(self._plan.topic, offsets)
+        for partition, offset in offsets.items():
+            if (gone := marks[partition].low - offset) > 0:
+                logger.warning(
+                    "%s[%d]: retention removed %d unread offsets", self._plan.topic, partition, gone
+                )
+        return {partition: max(offset, marks[partition].low) for partition, offset in offsets.items()}
+
+    def _take(self, run: Run) -> Iterator[Packed]:
+        for message, fault in run.bad:
+            if refusal := self.skips.refusal(message, fault):
+                raise refusal
+        if not run.whole:
+            self._note(run, run.consumed, _NO_ROWS, _NO_ROWS)
+        messages = run.whole
+        while messages:
+            decoded = yield from self._decode(messages)
+            messages = messages[len(decoded.messages) :]
+            sound_messages, error = self._judge(decoded)
+            rows = self._wanted_rows(decoded, sound_messages)
+            noted = replace(run, chunks={}) if error else run
+            self._note(noted, decoded.messages[:sound_messages], decoded.row_messages, rows)
+            self._batcher.add(decoded.batch, rows)
+            yield self._batcher.full_batches()
+            if error:
+                raise error
+
+    def _decode(self, messages: Messages) -> Generator[Packed, None, Decoded]:
+        began, delay_seconds = time.monotonic(), _FIRST_RETRY_SECONDS
+        while True:
+            try:
+                return self._decoder.decode(messages)
+            except Outage as outage:
+                if not self._plan.follows and time.monotonic() - began > PATIENCE_SECONDS:
+                    raise
+                if delay_seconds == _FIRST_RETRY_SECONDS:
+                    logger.warning("%s: %s; waiting for it", self._plan.topic, outage)
+            for _ in range(round(delay_seconds / _NAP_SECONDS)):
+                time.sleep(_NAP_SECONDS)
+                yield self._batcher.nothing
+            delay_seconds = min(2 * delay_seconds, _LONGEST_RETRY_SECONDS)
+
+    def _judge(self, decoded: Decoded) -> tuple[int, HeadraceError | None]:
+        """How many of the messages may be used, and the error that follows them."""
+        for index, fault in decoded.faults.items():
+            if error := self.skips.refusal(decoded.messages.raw[index], fault):
+                return index, error
+        self._seen_good |= len(decoded.batch) > 0
+        if not self._seen_good and self.skips.bad_messages >= HOPELESS_MESSAGES and self._is_first_read():
+            advice = likely_framing(decoded.messages)
+            return 0, HeadraceError(
+                f"{self._plan.topic}: the first {HOPELESS_MESSAGES:,} messages are bad. {advice}"
+            )
+        return len(decoded.messages), None
+
+    def _is_first_read(self) -> bool:
+        """A reader that resumes has shown the settings to be right."""
+        return self._cursors == self._plan.extent.starts
+
+    def _wanted_rows(self, decoded: Decoded, sound_messages: int) -> Ints:
+        wanted = decoded.row_messages < sound_messages
+        for partition, cursor in list(self._begun.items()):
+            self._drop_rows_behind(decoded, partition, cursor, wanted)
+        if self._splitter:
+            wanted &= self._splitter.assign(decoded) == self._splitter.names.index(self._plan.split)
+        if self._plan.label_mask:
+            labelled = decoded.batch.cells(self._plan.label_mask)
+            self.skips.count(NULL_LABEL, int(np.count_nonzero(wanted & ~labelled)))
+            wanted &= labelled
+        return np.flatnonzero(wanted)
+
+    def _drop_rows_behind(self, decoded: Decoded, partition: int, cursor: Cursor, wanted: np.ndarray) -> None:
+        """A position inside a message: its first rows were in earlier batches."""
+        messages = decoded.messages
+        for index in np.flatnonzero(messages.partitions == partition)[:1]:
+            del self._begun[partition]
+            if messages.offsets[index] == cursor.offset:
+                wanted[np.flatnonzero(decoded.row_messages == index)[: cursor.rows]] = False
+
+    def _note(self, run: Run, messages: Messages, row_messages: Ints, kept: Ints) -> None:
+        if self._trail:
+            self._trail.append(Stretch(messages.partitions, messages.offsets, row_messages, kept, run.chunks))

@@ -1,0 +1,1 @@
+"""Reads a dataset's shards into tensors."""
