@@ -1,0 +1,1 @@
+"""Topics that already carry `tf.train.Example`."""

@@ -1,0 +1,1 @@
+"""JSON: msgspec parses each message, and columns are gathered a field at a time."""

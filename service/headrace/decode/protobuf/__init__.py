@@ -1,0 +1,1 @@
+"""Protobuf: descriptors compile to a plan, and a kernel runs it."""

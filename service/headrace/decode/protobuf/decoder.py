@@ -1,0 +1,72 @@
+"""Compiles writers' descriptors for one reader, and runs their plans over bodies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from google.protobuf.descriptor import Descriptor
+
+from headrace.config import Limits
+from headrace.decode.driver import KernelDriver
+from headrace.decode.faults import too_large, wire_fault
+from headrace.decode.format import Bodies, Rows, SchemaSource
+from headrace.decode.link import link
+from headrace.decode.protobuf import kernel
+from headrace.decode.protobuf.compiler import ProtobufPlan, compile_plan
+from headrace.decode.protobuf.descriptors import Files
+from headrace.errors import Fault
+from headrace.features.builder import BatchBuilder
+from headrace.features.layout import Layout
+from headrace.features.places import MAX_NESTING
+from headrace.kernels.hash_table import new_table
+from headrace.kernels.jit import as_bytes
+
+_FIRST_TABLE_ROWS = 256
+_TABLE_GROWTH = 4
+_MADE_PER_INPUT_BYTE = (
+    3  # An enum number of one byte has up to three digits, and longer ones fewer to a byte.
+)
+
+
+class ProtobufDecoder:
+    def __init__(self, reader: Descriptor, layout: Layout, limits: Limits, inferred: bool) -> None:
+        self._reader, self._layout, self._limits, self._inferred = reader, layout, limits, inferred
+        self._driver = KernelDriver(layout)
+
+    def compile(self, writer: SchemaSource | None) -> ProtobufPlan:
+        written = self._reader
+        if writer is not None:
+            written = Files.from_source(writer).by_indexes(writer.message_indexes or (0,))
+        return compile_plan(written, self._reader, self._layout, self._inferred)
+
+    def decode(self, bodies: Bodies, plans: Sequence[ProtobufPlan]) -> Rows:
+        heap, program = link(bodies, plans, kernel.PLAN_COLUMNS)
+        inputs = (as_bytes(heap), bodies.starts, bodies.ends, bodies.plans)
+        limit_bytes = int(self._limits.decoded_size)
+        state = np.zeros((max((len(plan.code) for plan in plans), default=0), kernel.STATE_COLUMNS), np.int64)
+        made = np.empty(_MADE_PER_INPUT_BYTE * len(bodies.data), np.uint8)
+        open_groups, counters = np.empty(MAX_NESTING, np.int64), np.zeros(kernel.COUNTERS, np.int64)
+        table = new_table(_FIRST_TABLE_ROWS)
+
+        def step(room: BatchBuilder, body: int) -> tuple[int, int, int, int]:
+            nonlocal table
+            while True:
+                batch, scratch = (
+                    (room.arena, room.slots, room.levels),
+                    (state, table, made, open_groups, counters),
+                )
+                status, body, where, amount = kernel.decode_bodies(
+                    program, inputs, batch, scratch, body, limit_bytes
+                )
+                if status != kernel.NEEDS_TABLE or table.nbytes * _TABLE_GROWTH > limit_bytes:
+                    return status, body, where, amount
+                table = new_table((len(table) - 1) * _TABLE_GROWTH)
+
+        def explain(status: int, body: int, row: int) -> Fault:
+            if status in (kernel.TOO_LARGE, kernel.NEEDS_TABLE):
+                return too_large(self._limits)
+            return wire_fault(status, plans[bodies.plans[body]].names[row])
+
+        rows = self._driver.run(bodies, heap, step, explain)
+        if counters[kernel.MADE_BYTES]:
+            rows.batch.heap += made[: counters[kernel.MADE_BYTES]].tobytes()
+        return rows
