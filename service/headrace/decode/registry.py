@@ -114,7 +114,8 @@ class Registry:
     def _ask(self, request: Callable[[], _Answer]) -> _Answer | None:
         self._requests += 1
         if self._requests % _REQUESTS_PER_CACHE == 0:
-            self.client.clear_caches()  # Its cache of ids has no bound of its own.
+            # Its cache of ids has no bound of its own.
+            self.client.clear_caches()  # type: ignore[no-untyped-call]
         try:
             return request()
         except SchemaRegistryError as error:

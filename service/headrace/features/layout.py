@@ -24,7 +24,7 @@ class Layout:
         self.features = features
         self.slot_by_source = {feature.source: slot for slot, feature in enumerate(features)}
         self.level_by_source = {level.source: index for index, level in enumerate(features.levels, 1)}
-        parents = {}
+        parents: dict[int, int] = {}
         for feature in features:
             path = [columns.ROWS, *self.levels_of(feature)]
             parents.update(zip(path[1:], path, strict=False))

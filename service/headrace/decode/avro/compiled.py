@@ -64,7 +64,8 @@ class CompiledSchema:
         bodies = Bodies.join(values)
         faults = bodies.reject_oversized(self._limits)
         allowance = max(self._limits.decoded_size, _MAX_EXPANSION * len(bodies.data))
-        batches, done = [], 0
+        batches: list[Batch] = []
+        done = 0
         while not batches or done < len(bodies):
             if len(batches) * self._limits.decoded_size >= allowance:
                 fault = Fault(Reason.OVER_LIMIT, f"the batch decodes to more than {byte_size(allowance)}")
@@ -87,12 +88,12 @@ def decode_avro_init(
 
     Each schema is JSON text or its parsed form. `references` define the named types that either one uses.
     """
-    named = tuple(("", _text(reference)) for reference in references)
-    reader = None if reader_schema is None else SchemaSource(_text(reader_schema), named)
-    return CompiledSchema(SchemaSource(_text(writer), named), reader)
+    named = tuple(("", schema_text(reference)) for reference in references)
+    reader = None if reader_schema is None else SchemaSource(schema_text(reader_schema), named)
+    return CompiledSchema(SchemaSource(schema_text(writer), named), reader)
 
 
-def _text(schema: Schema) -> str:
+def schema_text(schema: Schema) -> str:
     if isinstance(schema, str | bytes):
         return (
             schema.removeprefix("\ufeff")

@@ -42,7 +42,7 @@ def _snappy(block: bytes, most: int) -> bytes | None:
 def _zstandard(block: bytes, most: int) -> bytes | None:
     room = np.empty(most, np.uint8)  # Pages that are never written cost nothing.
     try:
-        return room[: cramjam.zstd.decompress_into(block, room)].tobytes()
+        return room[: cramjam.zstd.decompress_into(block, room.data)].tobytes()
     except cramjam.DecompressionError as error:
         if "whole buffer" in str(error):
             return None

@@ -1,0 +1,53 @@
+import json
+
+from confluent_kafka import Message
+
+from headrace.config import TopicConfig
+from headrace.decode.registry import Registry
+from headrace.decode.topic import TopicDecoder
+from headrace.messages import Messages
+
+
+def messages(*values):
+    """Each is a value, or a pair of a value and its headers."""
+    pairs = [value if isinstance(value, tuple) else (value, None) for value in values]
+    return Messages(
+        [
+            Message(partition=3, offset=100 + n, value=value, headers=headers, timestamp=(1, 5000 + n))
+            for n, (value, headers) in enumerate(pairs)
+        ]
+    )
+
+
+def prefixed(schema_id, body):
+    return b"\0" + schema_id.to_bytes(4) + body
+
+
+def save(folder, schema, name="reader.avsc"):
+    (folder / name).write_text(json.dumps(schema))
+    return folder / name
+
+
+def decoder_for(sample=None, registry=None, **config):
+    decoder = TopicDecoder("events", TopicConfig(**config), registry and Registry(registry.properties))
+    if reader := decoder.propose(None, sample):
+        decoder.adopt(reader)
+    return decoder
+
+
+def decode(sample, registry=None, **config):
+    return decoder_for(sample, registry, **config).decode(sample)
+
+
+def reasons(decoded):
+    return {index: fault.reason for index, fault in decoded.faults.items()}
+
+
+def exactly(rows):
+    """Rows in a form whose comparison tells 0 from 0.0 and -0.0, and finds NaN equal to itself."""
+    return [{name: repr(value) for name, value in row.items()} for row in rows]
+
+
+def rows_of(result):
+    lists = {name: column.to_list() for name, column in result.columns.items()}
+    return [{name: values[row] for name, values in lists.items()} for row in range(len(result.indexes))]
