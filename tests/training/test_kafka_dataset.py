@@ -1,0 +1,159 @@
+import gc
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+import tensorflow as tf
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+
+import headrace
+from tests.servers.process import wait_until
+from tests.training.trips import BAD, TRIP, encode, id_batches, ids, record, trip
+
+
+def next_ids(iterator):
+    return next(iterator)["id"].numpy().tolist()
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 600, 1000])
+def test_batches_are_full_but_for_the_last(fleet, batch_size):
+    batches = id_batches(fleet.live(features="id", batch_size=batch_size))
+    assert [len(batch) for batch in batches] == [min(batch_size, 600 - n) for n in range(0, 600, batch_size)]
+    assert sorted(id for batch in batches for id in batch) == list(range(600))
+
+
+def test_a_bounded_range_is_the_same_every_epoch_while_the_topic_grows(trips):
+    dataset = trips.send(range(3000)).live(features="id")
+    first = id_batches(dataset)
+    trips.send(range(3000, 3100))
+    assert id_batches(dataset) == first
+    assert sorted(ids(dataset)) == list(range(3000))
+
+
+def test_offsets_as_start_and_stop(fleet):
+    assert sorted(ids(fleet.live(start={0: 198, 1: 200, 2: 199}))) == [594, 597, 599]
+    assert ids(fleet.live(start={1: 2}, stop={1: 4})) == [7, 10]
+    assert ids(fleet.live(stop={0: 0})) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"start": "earlest"}, 'start: expected "earliest", "latest", a time'),
+        ({"start": 100}, "start: expected .* not 100"),
+        ({"start": "latest"}, "add stop=None"),
+        ({"start": {3: 0}}, "has no partition 3"),
+        ({"stop": {0: 201}}, r"from 0 to 200 for fleet\[0\], not 201"),
+        ({"shard": (0, 4)}, "has 3 partitions for 4"),
+        ({"stop": None, "cache": "memory"}, "never ends"),
+    ],
+)
+def test_a_wrong_range_is_refused_at_once(fleet, options, message):
+    with pytest.raises(headrace.HeadraceError, match=message):
+        fleet.live(**options)
+
+
+def test_workers_divide_the_partitions(fleet):
+    first, second = (fleet.live(shard=(index, 2)) for index in range(2))
+    assert sorted(ids(first) + ids(second)) == list(range(600))
+    assert first.options().experimental_distribute.auto_shard_policy == tf.data.experimental.AutoShardPolicy.OFF
+
+
+def test_bad_messages_are_named_and_counted(trips, caplog):
+    trips.send([0]).send_values([BAD] * 12 + [None])
+    assert ids(trips.send([3]).live()) == [0, 3]
+    assert f"{trips.topic}[0] offset 1 skipped: truncated" in caplog.text
+    assert "bad message (truncated): 12" in caplog.text
+
+
+def test_on_error_stop_gives_the_batches_before_the_bad_message_and_then_its_place(trips):
+    trips.settings["on_error"] = "stop"
+    trips.send([0, 3, 6]).send_values([BAD])
+    batches = iter(trips.send([9]).live(batch_size=2))
+    assert next_ids(batches) == [0, 3]
+    with pytest.raises(tf.errors.OpError, match=rf"{trips.topic}\[0\] offset 3: truncated.*on_error"):
+        next(batches)
+
+
+def test_the_wrong_framing_is_an_error_and_not_an_empty_dataset(trips):
+    trips.send_values([trips.container([trip(1)])[:40]] * 1000)
+    with pytest.raises(tf.errors.OpError, match="messages are bad"):
+        ids(trips.live())
+
+
+def test_an_empty_topic_needs_a_schema(trips):
+    assert ids(trips.live()) == []
+    trips.settings |= {"framing": "container", "schema": None}
+    with pytest.raises(headrace.HeadraceError, match="set `schema`"):
+        trips.live()
+
+
+def framed(registry, trips, schema, datum):
+    schema_id = registry.register(f"{trips.topic}-value", json.dumps(schema), "AVRO")
+    trips.config["schema_registry"] = registry.properties
+    trips.settings["framing"] = "confluent"
+    trips.send_values([b"\0" + schema_id.to_bytes(4) + encode(datum, schema)])
+
+
+def test_a_registry_outage_is_waited_out(trips, registry, caplog):
+    framed(registry, trips, TRIP, trip(5))
+    dataset = trips.live()
+    registry.status = 503
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(ids, dataset)
+        wait_until(lambda: "registry is unavailable" in caplog.text, "the warning")
+        registry.status = None
+        assert read.result() == [5]
+
+
+def test_a_writer_schema_that_cannot_resolve_stops_the_dataset(trips, registry):
+    framed(registry, trips, record("Trip", id="string"), {"id": "x"})
+    with pytest.raises(tf.errors.OpError, match=r"incompatible-schema.*on_schema_error"):
+        ids(trips.live())
+
+
+def test_following_waits_through_a_quiet_topic_and_closes_when_dropped(trips, readers):
+    batches = iter(trips.send([0]).live(start="latest", stop=None, batch_size=2))
+    later = threading.Timer(0.5, trips.send, [[3, 6, 9]])
+    later.start()
+    assert next_ids(batches) == [3, 6]
+    later.join()
+    assert len(readers.open) == 1
+    del batches  # Its prefetching thread is waiting for a fourth trip.
+    gc.collect()
+    assert not readers.open
+
+
+def test_on_apache_kafka_a_stalled_trainer_goes_on_and_no_group_is_touched(kafka, topic, kafka_trips):
+    trips = Trips(kafka, topic, kafka_trips, config=KEEP_OLD_MESSAGES).send(range(300))
+    trips.config["kafka"] |= {"group.id": topic, "session.timeout.ms": 500, "max.poll.interval.ms": 500}
+    trips.config["kafka"]["heartbeat.interval.ms"] = 100
+    batches = iter(trips.live(stop=None, batch_size=2))
+    seen = next_ids(batches)
+    time.sleep(2)  # Four times what a member of the group would be allowed.
+    trips.send(range(300, 400))
+    while len(seen) < 400:
+        seen += next_ids(batches)
+    del batches
+    assert sorted(seen) == list(range(400))
+    asked = ConsumerGroupTopicPartitions(topic, [TopicPartition(topic, each) for each in range(3)])
+    committed = kafka.admin.list_consumer_group_offsets([asked])[topic].result().topic_partitions
+    assert [each.offset < 0 for each in committed] == [True] * 3
+
+
+def test_on_apache_kafka_times_as_start_and_stop_and_expired_offsets(kafka, topic, kafka_trips, caplog):
+    trips = Trips(kafka, topic, kafka_trips, config=KEEP_OLD_MESSAGES).send(range(60))
+    between = trips.live(start="2026-01-01T12:10", stop=datetime(2026, 1, 1, 12, 20, tzinfo=UTC))
+    assert sorted(ids(between)) == list(range(10, 20))
+
+    strict = trips.live()
+    trips.settings["on_data_loss"] = "continue"
+    lenient = trips.live()
+    kafka.delete_records(topic, 0, 5)
+    with pytest.raises(tf.errors.OpError, match="retention removed it"):
+        ids(strict)
+    assert set(range(60)) - set(ids(lenient)) == {0, 3, 6, 9, 12}
+    assert "retention removed 5 unread offsets" in caplog.text
