@@ -1,0 +1,81 @@
+"""A monitor with a clock that the test moves, and the reports that a consumer loop would make."""
+
+from typing import NamedTuple
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import numpy as np
+
+from headrace.config import load_config
+from headrace.features.batch import Batch, Column
+from headrace.features.decoded import Decoded
+from headrace.features.feature import DType, Feature, FeatureSet
+from headrace.features.layout import Layout
+from headrace.messages import Messages
+from headrace.monitor.monitor import Monitor
+from headrace.monitor.topic import Progress
+
+MESSAGE_BYTES = 10
+SPEED = FeatureSet(
+    [
+        Feature("speed-present", "speed-present", DType.BOOL, is_mask=True),
+        Feature("speed", "speed", DType.FLOAT32, mask="speed-present", nullable=True),
+        Feature("driver", "driver", DType.BYTES),
+    ]
+)
+
+
+class Writer(NamedTuple):
+    id: str
+    dropped_fields: tuple = ()
+    problem: str | None = None
+
+
+class Scene:
+    def __init__(self, **settings):
+        self.now = 1_800_000_000.0
+        self.config = load_config(
+            {
+                "kafka": {"bootstrap.servers": "127.0.0.1:1"},
+                "http": {"port": 0},
+                "topics": {"cars": {"format": "example"}},
+            }
+            | settings
+        )
+        self.monitor = Monitor(self.config, clock=lambda: self.now)
+        self.topic = self.monitor.topics["cars"]
+        self._read = 0
+
+    def run(self, seconds, read=0, lag=0, growth=0):
+        """Each second, read so many messages while the lag changes by `growth`."""
+        for second in range(seconds):
+            self.now += 1
+            self._read += read
+            self.topic.decoded(decoded(read))
+            self.topic.progress(0, Progress(self._read, 0, self._read + lag + second * growth))
+            self.monitor.turn()
+
+    def metric(self, name, **labels):
+        return self.monitor.registry.get_sample_value(f"headrace_{name}", labels)
+
+    def problems(self):
+        return {problem["title"]: problem for problem in self.monitor.status()["problems"]}
+
+
+def decoded(rows, columns=None, features=SPEED, tombstones=0):
+    batch = Batch.from_columns(
+        Layout(features), rows, {name: Column(np.array(values)) for name, values in (columns or {}).items()}
+    )
+    sizes = np.array([MESSAGE_BYTES] * rows + [0] * tombstones, np.int64)
+    messages = Messages([None] * len(sizes))
+    return Decoded(messages, batch, np.arange(rows), {}, np.arange(rows, len(sizes)), sizes, [], sizes * 0)
+
+
+def get(url, **headers):
+    """The status and the body."""
+    try:
+        with urlopen(Request(url, headers=headers), timeout=60) as response:
+            return response.status, response.read().decode()
+    except HTTPError as error:
+        with error:
+            return error.code, error.read().decode()

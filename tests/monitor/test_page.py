@@ -1,0 +1,115 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from headrace.errors import Fault, Outage, Reason
+from headrace.monitor.server import serve
+from headrace.monitor.topic import Progress, Shard
+from tests.monitor.browser import chromium
+from tests.monitor.scene import SPEED, Scene, Writer, decoded
+
+MARKUP = "<img src=x onerror=\"document.title='run'\"></script>"
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    errors = []
+    with browser.new_page() as page:
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda line: "ERR_CONNECTION" in line.text or errors.append(line.text))
+        yield page
+    assert errors == []
+
+
+@pytest.fixture
+def scene():
+    scene = Scene(output={"path": "s3://bucket/sets"})
+    scene.topic.adopted(SPEED, 2)
+    scene.run(20, read=250, lag=40)
+    return scene
+
+
+@pytest.fixture
+def url(scene):
+    with serve(scene.monitor, scene.config.http) as url:
+        yield url
+
+
+def test_shows_the_figures_and_asks_for_nothing_else(scene, url, page):
+    scene.topic.progress(0, Progress(5000, 4000, 5040, 990, scene.now - 12))
+    scene.topic.committed(0, [Shard("data/00000-000007.tfrecord", 4000, 3 * 2**20)])
+    scene.topic.bad_message(0, 4321, Fault(Reason.TRUNCATED, "it ends inside speed"))
+    scene.topic.schemas(1, [Writer("17")])
+    scene.topic.decoded(decoded(1, {"driver": [b"Private Name"]}))
+    requested = set()
+    page.on("request", lambda request: requested.add(request.url))
+    page.goto(url)
+
+    expect(page.get_by_role("status").first).to_have_text("Healthy")
+    expect(page.locator("#totals .figure")).to_have_text(["250", "40", "990", "4,000", "1"])
+    expect(page.locator("#totals")).to_contain_text("oldest read 12 s ago")
+    expect(page.locator(".partitions td")).to_have_text(["0", "4,000", "990", "40", ""])
+    expect(page.locator(".schemas")).to_contain_text(re.compile("3 features, version 2.*17read in full"))
+    expect(page.locator(".recent-shards td")).to_have_text(
+        ["data/00000-000007.tfrecord", "4,000", "3 MiB", "0 s"]
+    )
+    expect(page.locator(".recent-bad-messages td")).to_have_text(
+        ["truncated", "it ends inside speed", "0, 4321", "0 s"]
+    )
+    page.locator("#lag svg").hover()
+    expect(page.locator("#lag output")).to_contain_text("40 at ")
+    assert "Private" not in page.content()
+    assert requested == {url}
+
+
+def test_follows_the_service_without_a_reload(scene, page):
+    verdict = page.locator("#verdict")
+    with serve(scene.monitor, scene.config.http) as url:
+        page.goto(url)
+        expect(verdict).to_have_text("Healthy")
+        page.locator(".topic h2").select_text()
+        scene.run(40, read=250, lag=5000, growth=400)
+        expect(verdict).to_have_text("Needs attention")
+        expect(page.locator(".problem h2")).to_have_text("Falling behind")
+        assert page.evaluate("getSelection().toString()") == "cars"
+
+        scene.monitor.outage(Outage("store", "No space left on device"))
+        expect(page).to_have_title("Failing · Headrace")
+        expect(page.locator(".problem")).to_contain_text(re.compile("store is unavailable.*No space left"))
+    expect(verdict).to_have_text("Not answering")
+
+
+def test_users_text_stays_text_and_fits_a_phone(scene, url, page):
+    scene.topic.bad_message(0, 1, Fault(Reason.MALFORMED, MARKUP))
+    scene.topic.schemas(2, [Writer("1", (MARKUP, "x" * 300)), Writer("2", problem=MARKUP)])
+    scene.topic.committed(0, [Shard(MARKUP, 1, 1)])
+    scene.monitor.outage(Outage("registry", MARKUP))
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(url)
+    for part in ("#problems", ".schemas", ".recent-shards", ".recent-bad-messages"):
+        expect(page.locator(part)).to_contain_text(MARKUP)
+    assert page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_a_service_that_is_starting_in_light_and_dark(page):
+    scene = Scene()
+    with serve(scene.monitor, scene.config.http) as url:
+        page.goto(url)
+        expect(page.locator("#verdict")).to_have_text("Starting")
+        expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined|null|Infinity|∞"))
+        brightness = {}
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+            brightness[scheme] = max(map(int, re.findall(r"\d+", colour)))
+    assert brightness["dark"] < 60 < 200 < brightness["light"]
