@@ -53,6 +53,8 @@ class SeaweedS3:
         try:
             self._start_storage()
             self.start()
+            # Once it has a volume, a new master holds writes until it is 15 s old. No test should meet that.
+            self._gateway.wait_until(self._takes_writes, "SeaweedFS to warm up")
         except BaseException:
             self.close()
             raise
@@ -94,7 +96,7 @@ class SeaweedS3:
             self._gateway.wait_until(self._takes_writes, "SeaweedFS to take writes")
 
     def stop(self):
-        """Kill the gateway alone: a restarted master refuses writes for 15 s."""
+        """Kill the gateway alone: a restarted master would warm up again."""
         if self._gateway is not None:
             self._gateway.stop()
             self._gateway = None
@@ -121,7 +123,7 @@ class SeaweedS3:
 
     def _takes_writes(self):
         try:
-            self.client().put("ready", bytes(4096))
+            self.client().put(f"ready/{uuid.uuid4()}", bytes(4096))
         except (BaseError, OSError):
             return False
         return True
