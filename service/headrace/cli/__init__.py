@@ -5,6 +5,10 @@ from typing import Annotated
 
 import typer
 
+from headrace.cli.check import check
+from headrace.cli.demo import demo
+from headrace.cli.inspect import inspect
+from headrace.cli.produce import produce
 from headrace.cli.run import run
 from headrace.cli.verify import verify
 from headrace.errors import ConfigError, HeadraceError
@@ -18,7 +22,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # Rich's tracebacks can show local variables, which hold passwords.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo)
 app.command()(run)
+app.command()(check)
+app.command()(produce)
+app.command()(inspect)
 app.command()(verify)
 
 

@@ -1,0 +1,35 @@
+# A starting point. Try it with `headrace check config/headrace.yaml`; docs/configuration.md has every key.
+# Relative paths start at this file.
+
+kafka: # librdkafka's properties
+  bootstrap.servers: localhost:9092
+  # security.protocol: SASL_SSL
+  # sasl.mechanism: SCRAM-SHA-256
+  # sasl.username: headrace
+  # sasl.password: {file: /run/secrets/kafka-password} # or set HEADRACE_KAFKA__SASL_PASSWORD
+
+schema_registry: # SchemaRegistryClient's properties
+  url: http://localhost:8081
+
+output:
+  path: ../dataset # or s3://bucket/prefix
+  compression: none # none | gzip | zlib
+  roll: {size: 128MiB, age: 5m} # a shard closes at whichever comes first
+
+http: {host: 127.0.0.1, port: 9464} # the status page, /metrics, /healthz and /readyz
+
+topics:
+  # `headrace demo --send-to config/headrace.yaml` fills this topic. Every key under it is optional.
+  vehicles:
+    format: avro # avro | protobuf | json | example
+    framing: confluent # confluent | apicurio | single-object | container | none
+    start: earliest # earliest | latest | a time such as 2026-01-31T12:00:00Z
+    on_error: dead-letter # dead-letter | skip | stop
+    features:
+      exclude: [fault_codes]
+      metadata: [partition, offset]
+      overrides:
+        tyre_kpa: {shape: [4]} # dense, not ragged
+        engine.oil_kpa: {fill: -1} # what a null becomes
+    splits: {by: vehicle, fractions: {train: 0.9, eval: 0.1}}
+    folders: day # none | day | hour

@@ -1,0 +1,1 @@
+"""Tries all that `run` would, without joining a group or leaving anything behind."""

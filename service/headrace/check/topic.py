@@ -1,0 +1,140 @@
+"""Checks one topic: its messages against its settings, and both against the dataset."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from headrace.check.findings import FeatureTable, Finding, failure
+from headrace.check.sample import read_sample, sample_values
+from headrace.config import Config, OutputConfig
+from headrace.decode.advice import likely_framing, sample_warnings
+from headrace.decode.registry import Registry
+from headrace.decode.topic import TopicDecoder
+from headrace.errors import HeadraceError, Reason
+from headrace.features.decoded import Decoded
+from headrace.features.feature import ReaderSchema
+from headrace.ingest.recovery import check_not_past_end
+from headrace.kafka.cluster import Cluster, Topic, Watermarks
+from headrace.messages import Messages
+from headrace.shards.log.partition import PartitionLog, logged_partitions
+from headrace.shards.stores.location import open_store
+from headrace.shards.writer.dataset import DatasetWriter
+from headrace.text import counted
+
+
+class TopicCheck:
+    """Iterate it for the findings. With no `output`, no dataset is looked at."""
+
+    def __init__(
+        self,
+        config: Config,
+        name: str,
+        cluster: Cluster,
+        registry: Registry | None,
+        output: OutputConfig | None,
+    ) -> None:
+        self._name, self._config, self._properties = name, config.topics[name], config.kafka
+        self._cluster, self._registry, self._output = cluster, registry, output
+
+    def __iter__(self) -> Iterator[Finding | FeatureTable]:
+        try:
+            yield from self._findings()
+        except HeadraceError as error:
+            yield failure(self._name, error)
+
+    def _findings(self) -> Iterator[Finding | FeatureTable]:
+        topic = self._cluster.topic(self._name)
+        watermarks = self._cluster.watermarks(self._name, topic.partitions)
+        offsets = sum(high - low for low, high in watermarks.values())
+        yield Finding(
+            "ok", self._name, f"{counted(offsets, 'offset')} in {counted(len(watermarks), 'partition')}"
+        )
+        yield from self._check_log(topic, watermarks)
+
+        sample = read_sample(self._properties, self._name, self._config, watermarks)
+        decoder = TopicDecoder(self._name, self._config, self._registry)
+        reader = self._choose_reader(decoder, sample)
+        if reader is None and not len(sample):
+            yield Finding(
+                "warning", self._name, "no schema and no message yet, so its features are not known"
+            )
+            return
+        if reader is not None:
+            decoder.adopt(reader)
+        decoded = decoder.decode(sample)
+        yield from self._judge(decoded)
+        for warning in [*_dropped_fields(decoder), *sample_warnings(decoder, sample)]:
+            yield Finding("warning", self._name, warning)
+        if reader is not None:
+            yield FeatureTable([(each, sample_values(decoded.batch, each)) for each in reader.features])
+
+    def _choose_reader(self, decoder: TopicDecoder, sample: Messages) -> ReaderSchema | None:
+        if self._output is None:
+            return decoder.propose(None, sample)
+        with closing(DatasetWriter(self._output, self._name, self._config, group="")) as writer:
+            reader = decoder.propose(writer.pinned, sample)
+            writer.check(reader)
+        return reader
+
+    def _check_log(self, topic: Topic, watermarks: dict[int, Watermarks]) -> Iterator[Finding]:
+        if self._output is None:
+            return
+        with closing(open_store(self._output.dataset_location(self._name), self._output.options)) as store:
+            newest = [PartitionLog(store, partition).newest() for partition in logged_partitions(store)]
+        entries = [entry for entry in newest if entry is not None]
+        # The writers may have gone on since the watermarks were read.
+        watermarks = self._cluster.watermarks(self._name, watermarks) if entries else watermarks
+        behind = lost = 0
+        for entry in entries:
+            if entry.partition not in watermarks or (
+                topic.id and entry.topic_id and topic.id != entry.topic_id
+            ):
+                raise HeadraceError(
+                    f"{store.location} was written from another topic of this name: it was deleted and made "
+                    "again, or this is another cluster. Write to a new output.path"
+                )
+            marks = watermarks[entry.partition]
+            check_not_past_end(f"partition {entry.partition}", entry.next_offset, marks)
+            behind += marks.high - entry.next_offset
+            lost += max(0, marks.low - entry.next_offset)
+        if lost:
+            text = (
+                f"retention removed {counted(lost, 'offset')} that the dataset still needed; see on_data_loss"
+            )
+            yield Finding("failed" if self._config.on_data_loss == "stop" else "warning", self._name, text)
+        elif entries:
+            yield Finding("ok", self._name, f"the dataset is {counted(behind, 'offset')} behind the topic")
+
+    def _judge(self, decoded: Decoded) -> Iterator[Finding]:
+        """A failure is what would stop `run`. Each reason is shown once, at its first message."""
+        messages, faults = decoded.messages, decoded.faults
+        sampled = len(messages) - len(decoded.tombstones)
+        if not sampled:
+            yield Finding("warning", self._name, "there is no message to sample")
+        elif len(faults) < sampled:
+            yield Finding(
+                "ok",
+                self._name,
+                f"decoded {sampled - len(faults):,} of {counted(sampled, 'sampled message')}",
+            )
+        else:
+            schemas_only = all(fault.reason == Reason.INCOMPATIBLE_SCHEMA for fault in faults.values())
+            advice = "" if schemas_only else f" {likely_framing(messages)}"
+            yield Finding("failed", self._name, f"every sampled message is bad.{advice}")
+        for reason in dict.fromkeys(fault.reason for fault in faults.values()):
+            first, *others = (index for index, fault in faults.items() if fault.reason == reason)
+            policy = (
+                self._config.on_schema_error
+                if reason == Reason.INCOMPATIBLE_SCHEMA
+                else self._config.on_error
+            )
+            place = f"partition {messages.partitions[first]}, offset {messages.offsets[first]}"
+            text = f"{place}{f' and {len(others):,} more' if others else ''}: {faults[first]}"
+            yield Finding("failed" if policy == "stop" else "warning", self._name, text)
+
+
+def _dropped_fields(decoder: TopicDecoder) -> list[str]:
+    return [
+        f"schema {writer.id} has fields the reader lacks: {', '.join(sorted(writer.dropped_fields))}"
+        for writer in decoder.writers()
+        if writer.dropped_fields
+    ]

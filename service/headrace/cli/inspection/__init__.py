@@ -1,0 +1,1 @@
+"""What `headrace inspect` finds, and how it shows it."""

@@ -1,0 +1,1 @@
+"""Sends files to a topic, in that topic's format and framing."""

@@ -1,0 +1,175 @@
+"""Encodes a JSON value as Avro, and names the field that does not fit.
+
+A union's value may be plain, or wrapped in its branch's name as Avro's own JSON encoding has it. fastavro
+takes one form or the other, drops unknown keys in silence, and does not say where a value went wrong.
+"""
+
+import decimal
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from headrace.decode.avro.defaults import _block, _long, _scalar, _sized, encode_default
+from headrace.decode.avro.schema import (
+    NO_DEFAULT,
+    Array,
+    Enum,
+    Field,
+    Fixed,
+    Map,
+    Named,
+    Primitive,
+    Record,
+    Type,
+    Union,
+    decimal_of,
+    describe,
+)
+from headrace.errors import Fault, Reason
+from headrace.features.places import MAX_NESTING
+from headrace.text import did_you_mean
+
+_SHOWN_CHARACTERS = 40
+_NUMBER_AS_TEXT = re.compile(r"-?\d+(\.\d+|\d)")
+_MOST_TRIES = 100_000
+_STRING = Primitive("string")
+
+
+def parse_json(line: bytes) -> Any:
+    """Numbers keep their digits, for decimals."""
+    try:
+        return json.loads(line.decode(), parse_float=decimal.Decimal, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise Fault(
+            Reason.MALFORMED, f"column {error.colno}: {error.msg}; each line is one JSON value"
+        ) from None
+    except (ValueError, ArithmeticError, RecursionError):
+        raise Fault(Reason.OVER_LIMIT, "a number is too long, or the nesting too deep") from None
+
+
+def encode(schema: Type, value: Any) -> bytes:
+    return _Encoder().encode(schema, value, "", 0)
+
+
+class _Encoder:
+    """Counts the branches that it tries in vain, since unions of records can double them at each level."""
+
+    def __init__(self) -> None:
+        self._failed_tries = 0
+
+    def encode(self, schema: Type, value: Any, path: str, depth: int) -> bytes:
+        if depth > MAX_NESTING:
+            raise Fault(Reason.OVER_LIMIT, f"it is nested past the limit of {MAX_NESTING} levels")
+        match schema, value:
+            case Union(), _:
+                return self._union(schema, value, path, depth)
+            case Record(), dict():
+                return self._record(schema, value, path, depth + 1)
+            case Array(), list():
+                items = enumerate(value)
+                return _block(
+                    [self.encode(schema.items, item, f"{path}[{at}]", depth + 1) for at, item in items]
+                )
+            case Map(), dict():
+                return _block([self._pair(schema, *pair, path, depth + 1) for pair in value.items()])
+        return _leaf(schema, value, path)
+
+    def _record(self, schema: Record, value: dict[str, Any], path: str, depth: int) -> bytes:
+        names, prefix = [field.name for field in schema.fields], f"{path}." if path else ""
+        if unknown := sorted(value.keys() - names):
+            hint = did_you_mean(unknown[0], names)
+            raise Fault(Reason.WRONG_TYPE, f"the schema has no field {prefix + unknown[0]!r}{hint}")
+        return b"".join(
+            self.encode(field.type, value[field.name], prefix + field.name, depth)
+            if field.name in value
+            else _absent(field, prefix + field.name)
+            for field in schema.fields
+        )
+
+    def _pair(self, schema: Map, key: str, value: Any, path: str, depth: int) -> bytes:
+        return _leaf(_STRING, key, path) + self.encode(schema.values, value, f"{path}[{key!r}]", depth)
+
+    def _union(self, schema: Union, value: Any, path: str, depth: int) -> bytes:
+        faults = []
+        for index, content in _candidates(schema, value):
+            try:
+                return _long(index) + self.encode(schema.branches[index], content, path, depth)
+            except Fault as fault:
+                self._failed_tries += isinstance(content, dict | list)
+                if fault.reason == Reason.OVER_LIMIT:
+                    raise
+                faults.append(fault)
+        if self._failed_tries > _MOST_TRIES:
+            raise Fault(Reason.OVER_LIMIT, f"{path}: too many union branches to try; name them in the JSON")
+        raise faults[0] if len(faults) == 1 else _mismatch(schema, value, path)
+
+
+def _candidates(schema: Union, value: Any) -> list[tuple[int, Any]]:
+    """The branches that the value may be for, likeliest first, each with its content."""
+    wrapped, plain = [], []
+    for index, branch in enumerate(schema.branches):
+        names = {branch.full_name, branch.short_name} if isinstance(branch, Named) else {branch.kind}
+        if isinstance(value, dict) and len(value) == 1 and value.keys() <= names:
+            wrapped.append((index, next(iter(value.values()))))
+        takes = (value is None) == (branch.kind == "null")
+        if takes and isinstance(value, dict) == isinstance(branch, Record | Map):
+            plain.append((index, value))
+    # A plain number keeps its digits: a float comes last, and a double before it.
+    plain.sort(key=lambda each: {"double": 1, "float": 2}.get(schema.branches[each[0]].kind, 0))
+    return wrapped + plain
+
+
+def _absent(field: Field, path: str) -> bytes:
+    if field.default is not NO_DEFAULT and (default := encode_default(field)) is not None:
+        return default
+    kinds = [branch.kind for branch in field.type.branches] if isinstance(field.type, Union) else []
+    if "null" not in kinds:
+        raise Fault(Reason.WRONG_TYPE, f"{path} is missing, and has no default")
+    return _long(kinds.index("null"))
+
+
+def _leaf(schema: Type, value: Any, path: str) -> bytes:
+    is_number = type(value) in (int, decimal.Decimal)
+    with suppress(ValueError, ArithmeticError):
+        if decimal_of(schema) and is_number:
+            return _decimal(schema, decimal.Decimal(value))
+        if decimal_of(schema) and isinstance(value, str) and _NUMBER_AS_TEXT.fullmatch(value):
+            raise Fault(
+                Reason.WRONG_TYPE, f"{path}: write {value} with no quotes; text is a decimal's raw bytes"
+            )
+        if isinstance(value, decimal.Decimal):
+            # pandas writes 3.0 in a column of integers that has a gap.
+            is_whole = schema.kind in ("int", "long") and abs(value) < 2**63 and value == int(value)
+            return _scalar(schema, int(value) if is_whole else float(value))
+        return _scalar(schema, value)
+    raise _mismatch(schema, value, path)
+
+
+def _decimal(schema: Type, value: decimal.Decimal) -> bytes:
+    digits = decimal_of(schema)
+    assert digits is not None
+    exactly = decimal.Context(prec=digits.precision, traps=[decimal.Inexact, decimal.InvalidOperation])
+    unscaled = int(exactly.quantize(value, exactly.scaleb(1, -digits.scale)).scaleb(digits.scale, exactly))
+    if isinstance(schema, Fixed):
+        return unscaled.to_bytes(schema.size, signed=True)
+    return _sized(unscaled.to_bytes(unscaled.bit_length() // 8 + 1, signed=True))
+
+
+def _mismatch(schema: Type, value: Any, path: str) -> Fault:
+    shown = str(value) if isinstance(value, decimal.Decimal) else json.dumps(value, default=float)
+    shown = shown if len(shown) <= _SHOWN_CHARACTERS else f"{shown[:_SHOWN_CHARACTERS]}..."
+    wanted = describe(schema)
+    if digits := decimal_of(schema):
+        wanted += f" of {digits.precision} digits, {digits.scale} after the point"
+    hint = did_you_mean(str(value), schema.symbols) if isinstance(schema, Enum) else ""
+    return Fault(Reason.WRONG_TYPE, f"{path or 'the value'}: expected {wanted}, not {shown}{hint}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise Fault(Reason.MALFORMED, f"the key {key!r} appears twice")
+        members[key] = value
+    return members

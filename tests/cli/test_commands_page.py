@@ -1,0 +1,56 @@
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from headrace.cli import app
+from headrace.shards.dataset import Dataset
+from tests.docs import examples
+from tests.needs import ROOT
+
+PAGE = "docs/commands.md"
+HEADRACE = Path(sys.executable).with_name("headrace")
+COMMANDS = get_command(app).commands
+SECTIONS = dict(
+    re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (ROOT / PAGE).read_text(), re.DOTALL | re.MULTILINE)
+)
+
+
+def usage(parameter):
+    if parameter.param_type_name == "argument":
+        return parameter.name.upper() + ("..." if parameter.nargs == -1 else "")
+    return (
+        f"[{parameter.opts[0]}]" if parameter.is_flag else f"[{parameter.opts[0]} {parameter.metavar or 'N'}]"
+    )
+
+
+def test_the_page_has_every_command_and_no_other():
+    assert SECTIONS.keys() == COMMANDS.keys()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_section_gives_the_usage_and_each_option(name):
+    parameters = COMMANDS[name].params
+    assert (
+        SECTIONS[name].split("\n")[1].split() == " ".join(["headrace", name, *map(usage, parameters)]).split()
+    )
+    options = [each.opts[0] for each in parameters if each.param_type_name == "option"]
+    assert re.findall(r"^\| `(--[\w-]+)", SECTIONS[name], re.MULTILINE) == options
+
+
+def test_the_example_runs(broker, registry, tmp_path, monkeypatch):
+    for name, language in [("weather.avsc", "json"), ("headrace.yaml", "yaml"), ("weather.jsonl", "jsonl")]:
+        (tmp_path / name).write_text(examples(PAGE, language)[0])
+    broker.create_topic("weather", 2)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HEADRACE_KAFKA__BOOTSTRAP_SERVERS", broker.address)
+    monkeypatch.setenv("HEADRACE_SCHEMA_REGISTRY__URL", registry.url)
+    monkeypatch.setenv("HEADRACE_HTTP__PORT", "0")
+    for line in examples(PAGE, "sh")[0].splitlines():
+        done = subprocess.run([HEADRACE, *shlex.split(line)[1:]], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert sum(shard.count for shard in Dataset("dataset/weather").shards()) == 3
