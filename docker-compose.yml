@@ -60,13 +60,21 @@ services:
       <<: *health
       test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8081/_health')"]
 
+  # Makes the topic, without which Headrace does not start, and gives it a backlog.
+  first-messages:
+    <<: *headrace
+    command: [demo, --send-to, /etc/headrace/headrace.yaml]
+    volumes: ["./deploy/compose:/etc/headrace:ro"]
+    depends_on:
+      registry: {condition: service_healthy}
+
   producer:
     <<: *headrace
     command: [demo, --forever, --send-to, /etc/headrace/headrace.yaml]
     restart: on-failure
     volumes: ["./deploy/compose:/etc/headrace:ro"]
     depends_on:
-      registry: {condition: service_healthy}
+      first-messages: {condition: service_completed_successfully}
 
   # Docker makes a missing ./dataset as root, and Headrace does not run as root.
   dataset-folder:
@@ -87,8 +95,7 @@ services:
     ports: ["127.0.0.1:9464-9469:9464"] # One for each replica, up to the topic's six partitions.
     volumes: ["./deploy/compose:/etc/headrace:ro", "./dataset:/data"]
     depends_on:
-      registry: {condition: service_healthy}
-      producer: {condition: service_started}
+      first-messages: {condition: service_completed_successfully}
       dataset-folder: {condition: service_completed_successfully}
     healthcheck:
       <<: *health

@@ -42,7 +42,7 @@ spec:
           # See "Resources" in docs/deployment.md. No CPU limit, so that a backlog drains at full speed.
           resources:
             requests: {cpu: 500m, memory: 512Mi}
-            limits: {memory: 1536Mi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
