@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from headrace.errors import Fault, Outage, Reason
+from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.monitor.server import serve
 from headrace.monitor.topic import Progress, Shard
 from tests.monitor.browser import chromium
@@ -58,7 +59,11 @@ def test_shows_the_figures_and_asks_for_nothing_else(scene, url, page):
     expect(page.locator("#totals .figure")).to_have_text(["250", "40", "990", "4,000", "1"])
     expect(page.locator("#totals")).to_contain_text("oldest read 12 s ago")
     expect(page.locator(".partitions td")).to_have_text(["0", "4,000", "990", "40", ""])
-    expect(page.locator(".schemas")).to_contain_text(re.compile("3 features, version 2.*17read in full"))
+    expect(page.locator(".schemas")).to_contain_text("17read in full")
+    expect(page.locator(".features .aside")).to_have_text("3 in version 2")
+    expect(page.locator(".features li")).to_have_text(
+        ["speed-present bool", "speed float32 or null", "driver bytes"]
+    )
     expect(page.locator(".recent-shards td")).to_have_text(
         ["data/00000-000007.tfrecord", "4,000", "3 MiB", "0 s"]
     )
@@ -93,9 +98,10 @@ def test_users_text_stays_text_and_fits_a_phone(scene, url, page):
     scene.topic.schemas(2, [Writer("1", (MARKUP, "x" * 300)), Writer("2", problem=MARKUP)])
     scene.topic.committed(0, [Shard(MARKUP, 1, 1)])
     scene.monitor.outage(Outage("registry", MARKUP))
+    scene.topic.adopted(FeatureSet(Feature(name, name, DType.BYTES) for name in (MARKUP, "y" * 300)), 3)
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(url)
-    for part in ("#problems", ".schemas", ".recent-shards", ".recent-bad-messages"):
+    for part in ("#problems", ".features", ".schemas", ".recent-shards", ".recent-bad-messages"):
         expect(page.locator(part)).to_contain_text(MARKUP)
     assert page.locator("img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 375

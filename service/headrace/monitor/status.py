@@ -3,6 +3,7 @@
 import re
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import islice
 from typing import Any
 
 from headrace.config import Config, TopicConfig
@@ -13,6 +14,7 @@ from headrace.text import printable
 _VERSION = version("headrace")
 _LONGEST_TEXT = 400
 _WRITERS_SHOWN = 12
+_FEATURES_SHOWN = 24
 _HIDDEN = "***"
 _SECRET_KEY = re.compile(r"password|secret|token|user\.info|key(\.pem)?$|jaas", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
@@ -40,6 +42,10 @@ def _topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
         "framing": config.framing,
         "features_version": topic.features_version,
         "feature_count": len(topic.features or ()),
+        "features": [
+            {"name": _text(feature.name), "type": feature.type_text}
+            for feature in islice(topic.features or (), _FEATURES_SHOWN)
+        ],
         "messages": topic.messages,
         "tombstones": topic.tombstones,
         "committed_records": topic.committed_records,

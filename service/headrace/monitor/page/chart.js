@@ -14,9 +14,9 @@ function shape(tag, attributes, text = "") {
 
 /** Round values from zero to just above `highest`. */
 function valueTicks(highest) {
-  const rough = Math.max(highest, 4) / 4;
+  const rough = highest / 4;
   const step = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
-  return Array.from({ length: Math.ceil((rough * 4) / step) + 1 }, (_, index) => index * step);
+  return Array.from({ length: Math.ceil(highest / step) + 1 }, (_, index) => index * step);
 }
 
 function timeTicks(start, end, width) {
@@ -26,7 +26,8 @@ function timeTicks(start, end, width) {
 }
 
 class Chart {
-  constructor(figure) {
+  constructor(figure, lowestTop) {
+    this.lowestTop = lowestTop;
     this.canvas = figure.querySelector("svg");
     this.readout = figure.querySelector("output");
     this.points = [];
@@ -51,7 +52,7 @@ class Chart {
     const { width, height } = this.canvas.getBoundingClientRect();
     if (!width) return;
     const start = Math.min(this.points[0]?.[0] ?? this.now, this.now - SHORTEST_SPAN_SECONDS);
-    const values = valueTicks(Math.max(0, ...this.points.map(([, value]) => value)));
+    const values = valueTicks(Math.max(this.lowestTop, ...this.points.map(([, value]) => value)));
     const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
     this.x = (time) => MARGIN.left + ((time - start) / (this.now - start)) * (right - MARGIN.left);
     this.y = (value) => bottom - (value / values.at(-1)) * (bottom - MARGIN.top);

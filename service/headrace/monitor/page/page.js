@@ -7,8 +7,8 @@ const VERDICTS = { failing: "Failing", warning: "Needs attention" };
 const PHASES = { starting: "Starting", stopping: "Stopping" };
 
 const byId = (id) => document.getElementById(id);
-const throughputChart = new Chart(byId("throughput"));
-const lagChart = new Chart(byId("lag"));
+const throughputChart = new Chart(byId("throughput"), 4);
+const lagChart = new Chart(byId("lag"), 100); // On a finer scale, ordinary jitter would look like trouble.
 
 /** The rate of a running total, smoothed over a few samples because batches come in bursts. */
 function rates(history, total) {
@@ -94,8 +94,15 @@ function schemasCard(topic) {
     ["Writer", "brief", (each) => element("code", each.id)],
     ["Fields", "rest", writerVerdict],
   ]);
-  const pinned = topic.features_version !== null;
-  return card("Schemas", body, pinned ? `${counted(topic.feature_count, "feature")}, version ${topic.features_version}` : null);
+  return card("Schemas", body);
+}
+
+function featuresCard({ features, feature_count, features_version }) {
+  if (features_version === null) return card("Features", element("p.empty", "No schema is chosen yet."));
+  const chips = features.map(({ name, type }) => element("li", element("code", name), " ", element("small", type)));
+  const unlisted = feature_count - features.length;
+  const list = element("ul.chips", ...chips, unlisted ? element("li.muted", `and ${whole(unlisted)} more`) : null);
+  return card("Features", list, `${whole(feature_count)} in version ${features_version}`);
 }
 
 function shardsCard(topic, when) {
@@ -126,8 +133,11 @@ function topicSection(topic, status) {
   return element(
     "section.topic",
     element("div.heading", element("h2", topic.name), element("span.muted", `${topic.format}, ${framing}`), place),
-    element("div.pair.wide", partitionsCard(topic), schemasCard(topic)),
-    element("div.pair", shardsCard(topic, when), badCard(topic, when)),
+    element(
+      "div.pair",
+      element("div.stack", partitionsCard(topic), shardsCard(topic, when)),
+      element("div.stack", featuresCard(topic), schemasCard(topic), badCard(topic, when)),
+    ),
   );
 }
 
