@@ -1,0 +1,102 @@
+"""Fills Numba's cache during the image's build, by ingesting a little of everything.
+
+Numba compiles a kernel for the types that it is called with, so only real use gives the right ones.
+"""
+
+import io
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+import fastavro
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.field_mask_pb2 import FieldMask
+
+from headrace import chunked
+from headrace.cli.inspection.report import build_report
+from headrace.config import Config, load_config
+from headrace.decode.example.message import example_class
+from headrace.demo.broker import EmbeddedBroker
+from headrace.demo.feed import feed
+from headrace.demo.registry import EmbeddedRegistry
+from headrace.ingest.service import Service
+from headrace.kafka.sender import Sender
+from headrace.shards.dataset import Dataset
+from headrace.shards.stores.location import open_store
+from headrace.shards.verify import verify
+
+ONLY_IN_THE_PYTHON_API = ("headrace.chunked.riegeli", "headrace.training")
+PAIRS = {"type": "array", "items": "long"}
+PIECE_BYTES = 2048
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, EmbeddedBroker() as broker, EmbeddedRegistry() as registry:
+        config = configure(Path(folder), broker, registry)
+        for topic in config.topics:
+            broker.create_topic(topic)
+        send_samples(config)
+        Service(config, until_end=True).run()
+        verify(open_store(str(Path(folder, "readings"))))
+        build_report(Dataset(Path(folder, "readings")))
+    if missed := list(uncompiled_kernels()):
+        sys.exit(f"{Path(__file__).name} must send a message that reaches {', '.join(missed)}")
+
+
+def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) -> Config:
+    descriptors = FileDescriptorSet()
+    FieldMask.DESCRIPTOR.file.CopyToProto(descriptors.file.add())
+    (folder / "mask.desc").write_bytes(descriptors.SerializeToString())
+    (folder / "numbers.json").write_text('{"type": "array", "items": {"type": "number"}}')
+    topics = {
+        "readings": {"splits": {"by": "vehicle", "fractions": {"train": 0.5, "eval": 0.5}}},
+        "pairs": {"framing": "container", "features": {"overrides": {"value": {"shape": [2]}}}},
+        "masks": {"format": "protobuf", "framing": "none", "schema": str(folder / "mask.desc")},
+        "numbers": {"format": "json", "framing": "none", "schema": str(folder / "numbers.json")},
+        "examples": {"format": "example"},
+    }
+    return load_config(
+        {
+            "kafka": broker.properties,
+            "schema_registry": registry.properties,
+            "output": {"path": str(folder)},
+            "http": {"port": 0},
+            "topics": topics,
+        }
+    )
+
+
+def send_samples(config: Config) -> None:
+    feed(config, 100, threading.Event())
+    with Sender(config.kafka, "pairs") as sender:
+        for row in ([1, 2], [1, 2, 3]):  # The second has the wrong shape, and is taken out of its batch.
+            container = io.BytesIO()
+            fastavro.writer(container, PAIRS, [row])
+            sender.send(container.getvalue())
+    with Sender(config.kafka, "masks") as sender:
+        large = FieldMask(paths=["path"] * PIECE_BYTES)
+        chunked.produce(sender.producer, "masks", large, max_size=PIECE_BYTES)
+    with Sender(config.kafka, "numbers") as sender:
+        sender.send(b"[1, 2.5]")
+    with Sender(config.kafka, "examples") as sender:
+        example = example_class()()
+        example.features.feature["id"].int64_list.value.append(1)
+        sender.send(example.SerializeToString())
+
+
+def uncompiled_kernels() -> Iterator[str]:
+    package = Path(chunked.__file__).parent.parent
+    for path in sorted(package.rglob("*.py")):
+        module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        if not module.startswith(ONLY_IN_THE_PYTHON_API):
+            for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text("utf-8"), re.MULTILINE):
+                if not getattr(import_module(module), name).signatures:
+                    yield f"{module}.{name}"
+
+
+if __name__ == "__main__":
+    main()
