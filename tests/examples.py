@@ -7,7 +7,13 @@ def stored_form(row):
     """In a dataset, booleans are integers, but masks stay booleans."""
 
     def convert(value):
-        return [convert(item) for item in value] if isinstance(value, list) else int(value) if isinstance(value, bool) else value
+        return (
+            [convert(item) for item in value]
+            if isinstance(value, list)
+            else int(value)
+            if isinstance(value, bool)
+            else value
+        )
 
     return {name: value if name.endswith("-present") else convert(value) for name, value in row.items()}
 
@@ -24,7 +30,9 @@ def parse_with_tensorflow(path, features):
     def restore(value, dtype):
         if isinstance(value, list):
             return [restore(item, dtype) for item in value]
-        return struct.unpack("<d", value)[0] if dtype == "float64" else bool(value) if dtype == "bool" else value
+        return (
+            struct.unpack("<d", value)[0] if dtype == "float64" else bool(value) if dtype == "bool" else value
+        )
 
     records = next(iter(tf.data.TFRecordDataset(str(path)).batch(100_000)))
     stored = [feature for feature in features if feature.name not in features.implied_masks]

@@ -37,7 +37,11 @@ def container(schema, rows, codec="null", **options):
 
 def single_object(schema, row):
     canonical = fastavro.schema.to_parsing_canonical_form(schema)
-    return b"\xc3\x01" + bytes.fromhex(fastavro.schema.fingerprint(canonical, "CRC-64-AVRO")) + encode(schema, row)
+    return (
+        b"\xc3\x01"
+        + bytes.fromhex(fastavro.schema.fingerprint(canonical, "CRC-64-AVRO"))
+        + encode(schema, row)
+    )
 
 
 class Framer:

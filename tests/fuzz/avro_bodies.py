@@ -21,7 +21,11 @@ def one_round(rng):
     except IncompatibleSchema:
         return
     assert sorted([*result.indexes, *result.errors]) == list(range(len(bodies)))
-    if any(len(part) > MOST_ITEMS_TO_COMPARE for column in result.columns.values() for part in (column.values, *column.row_splits)):
+    if any(
+        len(part) > MOST_ITEMS_TO_COMPARE
+        for column in result.columns.values()
+        for part in (column.values, *column.row_splits)
+    ):
         return
     for index, row in zip(result.indexes, rows_of(result), strict=True):
         try:

@@ -4,7 +4,9 @@ import importlib
 import random
 from pathlib import Path
 
-NAMES = sorted(path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef one_round(" in path.read_text())
+NAMES = sorted(
+    path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef one_round(" in path.read_text()
+)
 
 
 def run_round(name, seed):

@@ -21,6 +21,8 @@ _WHOLE_NUMBERS = (DType.BOOL, DType.INT32, DType.INT64)
 def select_features(natural: FeatureSet, config: FeaturesConfig) -> FeatureSet:
     """The features of a dataset. They have the types of an Example, with masks as booleans."""
     kept = [*_kept(natural, config.include, config.exclude), *_metadata(config.metadata)]
+    if config.exclude and not kept:
+        raise ConfigError("features.exclude: it leaves no feature")
     names = [feature.name for feature in kept]
     for name in config.overrides:
         if name not in names:

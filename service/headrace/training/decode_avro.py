@@ -80,7 +80,7 @@ def _decode(compiled: CompiledSchema, values: Any) -> Batch:
 
 
 def _call(function: Callable[..., list[Any]], inputs: list[Tensor], types: list[Any]) -> list[Tensor]:
-    """An error crosses as a value and is raised by an op, because a Python exception would log a traceback."""
+    """An error crosses as a value and is raised by an op, since a Python exception would log a traceback."""
 
     def guarded(*values: Any) -> list[Any]:
         try:

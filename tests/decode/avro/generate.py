@@ -21,8 +21,15 @@ def encode(schema, value):
 
 def record(name="R", /, **fields):
     """A field is its type, or a pair of its type and its default."""
-    specs = [{"type": spec[0], "default": spec[1]} if type(spec) is tuple else {"type": spec} for spec in fields.values()]
-    return {"type": "record", "name": name, "fields": [{"name": n} | s for n, s in zip(fields, specs, strict=True)]}
+    specs = [
+        {"type": spec[0], "default": spec[1]} if type(spec) is tuple else {"type": spec}
+        for spec in fields.values()
+    ]
+    return {
+        "type": "record",
+        "name": name,
+        "fields": [{"name": n} | s for n, s in zip(fields, specs, strict=True)],
+    }
 
 
 def array(items):
@@ -49,7 +56,12 @@ class Schemas:
             case "fixed":
                 return self.finish({"type": "fixed", "name": self.name(), "size": self.rng.randint(0, 5)})
             case "decimal":
-                return {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": self.rng.randint(0, 30)}
+                return {
+                    "type": "bytes",
+                    "logicalType": "decimal",
+                    "precision": 38,
+                    "scale": self.rng.randint(0, 30),
+                }
             case "reused" if self.finished:
                 return self.rng.choice(self.finished)
             case "recursive" if enclosing and self.recursive:
@@ -71,7 +83,9 @@ class Schemas:
     def record(self, depth, enclosing=(), least_fields=0):
         name = self.name()
         count = self.rng.randint(least_fields, 4)
-        return self.finish(record(name, **{f"f{n}": self.any(depth, (*enclosing, name)) for n in range(count)}))
+        return self.finish(
+            record(name, **{f"f{n}": self.any(depth, (*enclosing, name)) for n in range(count)})
+        )
 
     def union(self, depth, enclosing):
         branches = {"null": "null"} if self.rng.random() < 0.4 else {}
@@ -166,7 +180,10 @@ class _Changer:
         if "scale" in node:
             node["scale"] = self.rng.randint(0, 30)
         if node["type"] == "enum":
-            node["symbols"] = [*self.rng.sample(node["symbols"], len(node["symbols"]))[self.sometimes() :], "NEW"]
+            node["symbols"] = [
+                *self.rng.sample(node["symbols"], len(node["symbols"]))[self.sometimes() :],
+                "NEW",
+            ]
             node |= {"default": "NEW"} if self.sometimes(0.7) else {}
         if node["type"] in NAMED and self.sometimes(0.1):
             node |= {"name": f"Renamed{node['name']}", "aliases": [node["name"]]}
@@ -187,7 +204,11 @@ class _Changer:
 
     def field(self, field):
         field["type"] = self.change(field["type"])
-        return field | {"name": f"was_{field['name']}", "aliases": [field["name"]]} if self.sometimes() else field
+        return (
+            field | {"name": f"was_{field['name']}", "aliases": [field["name"]]}
+            if self.sometimes()
+            else field
+        )
 
     def new_field(self):
         self.added += 1

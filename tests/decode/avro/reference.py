@@ -109,7 +109,9 @@ def read(stream, schema):
         case "array":
             return read_blocks(stream, lambda: read(stream, schema["items"]))
         case "map":
-            return read_blocks(stream, lambda: (read(stream, {"type": "bytes"}), read(stream, schema["values"])))
+            return read_blocks(
+                stream, lambda: (read(stream, {"type": "bytes"}), read(stream, schema["values"]))
+            )
     start = stream.tell()
     fields = Fields((field["name"], read(stream, field["type"])) for field in schema["fields"])
     fields.encoding = stream.getvalue()[start : stream.tell()]
@@ -152,7 +154,9 @@ def resolve(value, writer, reader, enclosing=()):
         case "array":
             return [resolve(item, writer["items"], reader["items"], enclosing) for item in value]
         case "map":
-            return [(key, resolve(item, writer["values"], reader["values"], enclosing)) for key, item in value]
+            return [
+                (key, resolve(item, writer["values"], reader["values"], enclosing)) for key, item in value
+            ]
         case "record" if reader["name"] not in enclosing:
             inside = (*enclosing, reader["name"])
             return {field["name"]: resolve_field(value, writer, field, inside) for field in reader["fields"]}
@@ -178,7 +182,9 @@ def from_json(value, schema):
         case "map":
             return [(key.encode(), from_json(item, schema["values"])) for key, item in value.items()]
         case "record":
-            return {field["name"]: from_json(value[field["name"]], field["type"]) for field in schema["fields"]}
+            return {
+                field["name"]: from_json(value[field["name"]], field["type"]) for field in schema["fields"]
+            }
         case "string" | "enum":
             return value.encode()
         case "bytes" | "fixed":
@@ -196,7 +202,10 @@ def flatten(value, schema, name="", suffix="", enclosing=()):
             return flatten_union(value, schema["branches"], name, suffix, enclosing)
         case "array" | "map":
             item = schema.get("items") or entry_record(schema)
-            items = [each if "items" in schema else dict(zip(("key", "value"), each, strict=True)) for each in value or ()]
+            items = [
+                each if "items" in schema else dict(zip(("key", "value"), each, strict=True))
+                for each in value or ()
+            ]
             blank, *rows = (flatten(each, item, own, f"{suffix}-item", enclosing) for each in [None, *items])
             return {key: [row[key] for row in rows] for key in blank}
         case "record" if schema["name"] is None or schema["name"] not in enclosing:
@@ -258,9 +267,17 @@ def agrees_with_fastavro(ours, theirs, schema):
             return all(agrees_with_fastavro(mine, other, schema["items"]) for mine, other in pairs)
         case "map":
             same_keys = [key.decode() for key, _ in ours] == list(theirs)
-            return same_keys and all(agrees_with_fastavro(v, theirs[k.decode()], schema["values"]) for k, v in ours)
+            return same_keys and all(
+                agrees_with_fastavro(v, theirs[k.decode()], schema["values"]) for k, v in ours
+            )
         case "record":
             fields = schema["fields"]
             return all(agrees_with_fastavro(ours[f["name"]], theirs[f["name"]], f["type"]) for f in fields)
-    theirs = float(theirs) if isinstance(theirs, Decimal) else theirs.encode() if isinstance(theirs, str) else theirs
+    theirs = (
+        float(theirs)
+        if isinstance(theirs, Decimal)
+        else theirs.encode()
+        if isinstance(theirs, str)
+        else theirs
+    )
     return repr(ours) == repr(theirs)

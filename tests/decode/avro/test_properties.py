@@ -61,7 +61,11 @@ def test_interleaved_versions_come_back_from_tensorflow(tmp_path):
         if old == new:
             continue  # They differ only in what a fingerprint leaves out.
         values = [each for pair in zip(bodies, newer, strict=True) for each in (old + pair[0], new + pair[1])]
-        rows = [each for row, body in zip(expected, newer, strict=True) for each in (row, plain_features(body, read, read))]
+        rows = [
+            each
+            for row, body in zip(expected, newer, strict=True)
+            for each in (row, plain_features(body, read, read))
+        ]
 
         decoder = decoder_for(framing="single-object", schema=paths, features={"doubles": "float64"})
         batch = decoder.decode(messages(*values)).batch
@@ -88,7 +92,9 @@ def test_excluded_features_leave_the_others_as_they_were(tmp_path):
         batch = decoder.decode(messages(*bodies)).batch
         names = batch.features.names
         assert {name for name in names if not name.endswith("-present")} == set(kept)
-        assert exactly(batch.rows()) == exactly(stored_form({n: row[n] for n in names}) for row in expected), seed
+        assert exactly(batch.rows()) == exactly(
+            stored_form({n: row[n] for n in names}) for row in expected
+        ), seed
 
 
 @pytest.mark.kernels

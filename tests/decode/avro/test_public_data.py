@@ -60,7 +60,9 @@ def test_every_schema_agrees_with_fastavro():
 
 def test_fingerprints_match_the_avro_project():
     text = public_data("apache-avro/data/schema-tests.txt").read_text()
-    cases = re.findall(r"<<INPUT\s(.*?)(?:\nINPUT)?\n<<canonical [^\n]*\n<<fingerprint (-?\d+)", text, re.DOTALL)
+    cases = re.findall(
+        r"<<INPUT\s(.*?)(?:\nINPUT)?\n<<canonical [^\n]*\n<<fingerprint (-?\d+)", text, re.DOTALL
+    )
     assert len(cases) >= 20
     for schema, expected in cases:
         parsed = parse_schema(SchemaSource(schema.rpartition("<<INPUT")[2]))

@@ -54,7 +54,11 @@ class CompiledSchema:
         if isinstance(messages, bytes | str):
             raise ConfigError("decode takes a list of messages; put a single one in a list")
         values = list(messages)
-        batch, faults = self._decode(values)
+        try:
+            batch, faults = self._decode(values)
+        except TypeError:  # Quicker than looking through every batch for one.
+            index, value = next(each for each in enumerate(values) if not isinstance(each[1], bytes))
+            raise ConfigError(f"the message at index {index} is {type(value).__name__}, not bytes") from None
         indexes = np.delete(np.arange(len(values)), list(faults))
         return DecodedColumns(
             batch.columns(), indexes, {index: str(faults[index]) for index in sorted(faults)}

@@ -1,0 +1,121 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from headrace.config import load_config
+from headrace.errors import ConfigError
+
+BASE = """\
+kafka:
+  bootstrap.servers: localhost:9092
+  sasl.password: 0123
+schema_registry: {url: "http://localhost:8081"}
+output:
+  path: dataset
+  roll: {size: 64MiB, age: 1h30m}
+topics:
+  car-sensors:
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def run(text=BASE, **how):
+        (tmp_path / "headrace.yaml").write_text(text, **how)
+        return load_config(tmp_path / "headrace.yaml")
+
+    return run
+
+
+def test_values_and_defaults(load, tmp_path):
+    config = load(BASE + "    start: 2026-01-31 12:00\n    schema: car.avsc\n")
+    assert config.kafka == {"bootstrap.servers": "localhost:9092", "sasl.password": "0123"}
+    assert (config.output.roll.size, config.output.roll.age_seconds) == (64 * 2**20, 5400)
+    assert config.output.path == str(tmp_path / "dataset")
+    topic = config.topic("car-sensors")
+    assert (topic.start, topic.schema_paths) == (
+        datetime(2026, 1, 31, 12, tzinfo=UTC),
+        (tmp_path / "car.avsc",),
+    )
+    assert (topic.format, topic.framing, topic.on_error) == ("avro", "confluent", "dead-letter")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows(load, encoding):
+    assert load("\n" + BASE.replace("\n", "\n\n"), encoding=encoding, newline="\r\n") == load()
+
+
+def test_the_environment_overrides_the_file(load, monkeypatch, tmp_path):
+    (tmp_path / "secret").write_text("me:pass=word\n")
+    for name, value in {
+        "HEADRACE_OUTPUT__PATH": "s3://bucket/data/",
+        "HEADRACE_KAFKA__SASL_PASSWORD": "a=b",
+        "HEADRACE_SCHEMA_REGISTRY__BASIC_AUTH_USER_INFO__FILE": str(tmp_path / "secret"),
+        "HEADRACE_TOPICS__CAR_SENSORS__ON_ERROR": "skip",
+        "HEADRACE_PORT": "tcp://10.0.0.1:9464",
+    }.items():
+        monkeypatch.setenv(name, value)
+    config = load()
+    assert config.output.dataset_location("t") == "s3://bucket/data/t"
+    assert config.kafka["sasl.password"] == "a=b"
+    assert config.schema_registry["basic.auth.user.info"] == "me:pass=word"
+    assert config.topic("car-sensors").on_error == "skip"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("output:", "ouptut:", "unknown key 'ouptut'; did you mean 'output'?"),
+        ("age:", "ages:", "output.roll: unknown key 'ages'; did you mean 'age'?"),
+        ("1h30m", "soon", "output.roll.age: 'soon' is not a duration"),
+        ("64MiB", "big", "output.roll.size:"),
+        (
+            "bootstrap.servers",
+            "bootstrap_servers",
+            "bootstrap.servers is missing; is 'bootstrap_servers' meant",
+        ),
+        (
+            "sasl.password: 0123",
+            "enable.auto.commit: true",
+            "remove enable.auto.commit: offsets are committed",
+        ),
+        ("sasl.password: 0123", "isolation.level: read_uncommitted", "aborted transactions"),
+        ("0123", "{file: nowhere}", "kafka.sasl.password: cannot read"),
+        ("0123", "0123: '", "line 3"),
+        ("path: dataset", "path: dataset\n  path: other", "line 7: 'path' is set twice"),
+        ("path: dataset", "path: ftp://host/x", "not ftp://"),
+        ("car-sensors:", "../up:", "is not a Kafka topic name"),
+        (
+            "car-sensors:",
+            "t: {on_error: deadletter}",
+            "topics.t.on_error: expected 'dead-letter', 'skip' or 'stop'; did",
+        ),
+        ("car-sensors:", "t: {framing: none}", "framing none needs `schema`"),
+        (
+            "car-sensors:",
+            "t: {format: json, framing: container}",
+            "format json takes framing confluent or none",
+        ),
+        ("car-sensors:", "t: {start: lastest}", "did you mean 'latest'?"),
+        ("car-sensors:", "t: {splits: {by: x, fractions: {a: 0.5}}}", "add up to 0.5, not 1"),
+        (
+            'schema_registry: {url: "http://localhost:8081"}',
+            "",
+            "framing confluent needs schema_registry.url",
+        ),
+    ],
+)
+def test_a_mistake_names_its_place_and_no_secret(load, old, new, complaint):
+    with pytest.raises(ConfigError, match=r"headrace\.yaml") as mistake:
+        load(BASE.replace(old, new))
+    assert complaint in str(mistake.value)
+    assert "0123" not in str(mistake.value)
+
+
+def test_secrets_stay_out_of_its_repr(load):
+    assert "0123" not in repr(load())
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(ConfigError, match=r"cannot read .*nowhere\.yaml: No such file"):
+        load_config(tmp_path / "nowhere.yaml")

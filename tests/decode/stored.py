@@ -1,0 +1,18 @@
+"""What a decoded batch becomes in a shard."""
+
+from itertools import pairwise
+
+from headrace.features.example import ExampleEncoder
+from headrace.kernels.crc32c import CRC_BYTES, HEADER_BYTES
+from tests.examples import parse_with_tensorflow
+
+
+def stored_examples(batch):
+    data, bounds = ExampleEncoder(batch.layout).encode(batch)
+    return [data[start + HEADER_BYTES : end - CRC_BYTES].tobytes() for start, end in pairwise(bounds)]
+
+
+def through_tensorflow(batch, folder):
+    path = folder / "shard.tfrecord"
+    path.write_bytes(ExampleEncoder(batch.layout).encode(batch).data.tobytes())
+    return parse_with_tensorflow(path, batch.features)

@@ -1,0 +1,65 @@
+import random
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from headrace.features.example import ExampleEncoder
+from headrace.features.gather import gather
+from tests.decode.avro.generate import array, encode, random_schema, random_value, record
+from tests.decode.avro.reference import linked
+from tests.decode.support import decode, exactly, messages, save
+
+pytestmark = pytest.mark.kernels
+
+
+def batch_of(folder, schema, rows):
+    sent = messages(*(encode(schema, row) for row in rows))
+    return decode(sent, framing="none", schema=save(folder, schema)).batch
+
+
+def examples(folder, records):
+    (folder / "shard").write_bytes(records.data)
+    return [
+        tf.train.Example.FromString(each.numpy()) for each in tf.data.TFRecordDataset(str(folder / "shard"))
+    ]
+
+
+def test_gathered_rows_are_the_rows_that_were_chosen(tmp_path):
+    for seed in range(100):
+        rng = random.Random(seed)
+        schema = random_schema(rng)
+        batches = [
+            batch_of(tmp_path, schema, [random_value(rng, linked(schema)) for _ in range(6)]) for _ in "ab"
+        ]
+        parts = [(batch, np.array(rng.choices(range(6), k=rng.randrange(8)), np.int64)) for batch in batches]
+        expected = [list(batch.rows())[row] for batch, rows in parts for row in rows]
+        assert exactly(gather(parts).rows()) == exactly(expected), seed
+
+
+def test_an_example_holds_what_the_format_says(tmp_path):
+    schema = record(
+        ok="boolean", gone=["null", "int"], grid=array(array("long")), tags=["null", array("string")]
+    )
+    batch = batch_of(tmp_path, schema, [{"ok": True, "gone": None, "grid": [[-1, 2], []], "tags": None}])
+    (example,) = examples(tmp_path, ExampleEncoder(batch.layout).encode(batch))
+    lists = {
+        key: getattr(each, each.WhichOneof("kind")).value for key, each in example.features.feature.items()
+    }
+    assert lists == {"ok": [1], "grid": [-1, 2], "grid-item-lengths": [2, 0], "tags-present": [0], "tags": []}
+
+
+def test_lengths_on_either_side_of_each_varint_size(tmp_path):
+    sizes = [*range(100, 140), *range(16360, 16400), 2**21]
+    name = "n" * 200
+    schema = record(**{name: "bytes", "floats": array("float")})
+    batch = batch_of(tmp_path, schema, [{name: bytes(size), "floats": [1] * (size % 50)} for size in sizes])
+    chosen = np.arange(len(sizes))[::-1]
+    features = [
+        each.features.feature
+        for each in examples(tmp_path, ExampleEncoder(batch.layout).encode(batch, chosen))
+    ]
+    assert [each[name].bytes_list.value for each in features] == [[bytes(size)] for size in sizes[::-1]]
+    assert [each["floats"].float_list.value for each in features] == [
+        [1] * (size % 50) for size in sizes[::-1]
+    ]
