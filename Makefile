@@ -21,6 +21,9 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
 
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.delivery.chaos
+
 fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.fuzz --seconds 900
 

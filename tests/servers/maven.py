@@ -12,9 +12,9 @@ COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depende
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xshare:auto", "-XX:-UsePerfData"]
 
 
-def jars(name):
+def jars(name, poms=HERE):
     """The folder that holds what <name>-pom.xml depends on."""
-    pom = HERE / f"{name}-pom.xml"
+    pom = poms / f"{name}-pom.xml"
     folder = CACHE / f"{name}-{hashlib.sha256(pom.read_bytes()).hexdigest()[:8]}"
     with cache_lock(name):
         if not folder.exists():

@@ -1,0 +1,1 @@
+"""Headrace beside its peers. docs/performance.md gives the method and the figures."""

@@ -1,0 +1,18 @@
+"""`headrace run --until-end`, with every default."""
+
+import json
+from pathlib import Path
+
+from benchmarks.peers.job import Job, serve
+from headrace.cli import app
+
+
+def ingest(job: Job) -> int:
+    config = Path(f"{job.output}.yaml")
+    config.write_text(json.dumps(job.config | {"output": {"path": job.output}, "http": {"port": 0}}))
+    app(["run", str(config), "--until-end"], standalone_mode=False)
+    return job.messages
+
+
+if __name__ == "__main__":
+    serve(ingest)
