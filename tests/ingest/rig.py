@@ -3,16 +3,16 @@
 import io
 import json
 import threading
-from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import fastavro
 import yaml
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from headrace.config import load_config
 from headrace.ingest.jobs import Lane
 from headrace.ingest.service import Service
+from headrace.kafka.cluster import Cluster
 from headrace.shards.dataset import Dataset
 from tests.servers.process import wait_until
 
@@ -68,6 +68,15 @@ class Rig:
         self.settings["schema_registry"] = registry.properties
         self.topic_settings.clear()
 
+    def register(self, registry, schema, subject=None):
+        return registry.register(subject or f"{self.topic}-value", json.dumps(schema), "AVRO")
+
+    def use_schema(self, added_fields):
+        schema = SCHEMA | {"fields": SCHEMA["fields"] + added_fields}
+        (self.folder / "extended.avsc").write_text(json.dumps(schema))
+        self.topic_settings["schema"] = str(self.folder / "extended.avsc")
+        return schema
+
     def use_consumer_protocol(self):
         del self.kafka["heartbeat.interval.ms"], self.kafka["session.timeout.ms"]
         self.kafka["group.protocol"] = "consumer"
@@ -94,7 +103,7 @@ class Rig:
 
     @contextmanager
     def running(self, until_end=False):
-        running = Running(Service(load_config(self.settings), until_end=until_end), self.topic)
+        running = Running(Service(load_config(self.settings), until_end=until_end))
         try:
             yield running
         finally:
@@ -111,6 +120,14 @@ class Rig:
         files = sorted(self.path.glob("dead-letters/*.jsonl"))
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
+    def hint(self, partition=0):
+        with closing(Consumer(self.broker.properties | {"group.id": self.kafka["group.id"]})) as consumer:
+            return consumer.committed([TopicPartition(self.topic, partition)], timeout=60)[0]
+
+    def end_offset(self, partition=0):
+        with Cluster(self.broker.properties) as cluster:
+            return cluster.watermarks(self.topic, [partition])[partition].high
+
     def staged(self):
         return sorted(self.path.glob("_staging/**/*.tmp"))
 
@@ -121,10 +138,10 @@ class Rig:
 class Running:
     """A service on another thread."""
 
-    def __init__(self, service, topic):
-        self.service, self._topic = service, topic
+    def __init__(self, service):
+        self.service = service
         self.ended = threading.Event()
-        self._outcome: Future = Lane("service").submit(service.run)
+        self._outcome = Lane("service").submit(service.run)
         self._outcome.add_done_callback(lambda _: self.ended.set())
 
     def result(self, seconds=60):

@@ -1,15 +1,19 @@
 """`headrace run`."""
 
+import logging
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.errors import HeadraceError
+from headrace.errors import ConfigError, HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.config import Config
 
 
 def run(
@@ -23,7 +27,16 @@ def run(
 
     settings = load_config(config)
     settings.required_output()
+    try:
+        _ingest(settings, until_end)
+    except HeadraceError as error:
+        if settings.log.format != "json":
+            raise
+        logging.getLogger(__name__).error("%s", error)  # A collector would drop a line of plain text.
+        raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
 
+
+def _ingest(settings: "Config", until_end: bool) -> None:
     from headrace.ingest.service import Service
     from headrace.monitor.logs import configure_logging
 

@@ -41,6 +41,8 @@ class Partition:
         self._outages = topic.around.outages
         self._released = threading.Event()
         self._commits: deque[Future[Entry]] = deque()
+        self._stragglers: list[Future[Entry]] = []
+        """Commits that were under way when the intake was dropped. They end before the recovery begins."""
         self._recovery: Future[Recovered] | None = None
 
     def __str__(self) -> str:
@@ -105,7 +107,7 @@ class Partition:
     def release(self) -> None:
         """Drop what is not committed. A commit that is under way may still land, which the log allows."""
         self._released.set()
-        self._commits.clear()
+        self._commits.clear()  # So that the ranges whose commit has not begun are discarded too.
         self._drop_intake()
         self.topic.probation.forget(self.index)
         self.topic.around.hints.forget(self.key)
@@ -130,10 +132,17 @@ class Partition:
             self._recovery = self._lane.submit(attempt)
         elif self._recovery.done():
             recovery, self._recovery = self._recovery, None
+            self._collect_stragglers()
             try:
                 self._begin(*recovery.result())
             except (Conflict, Outage) as failure:
                 self._fail(failure)
+
+    def _collect_stragglers(self) -> None:
+        stragglers, self._stragglers = self._stragglers, []
+        for commit in stragglers:
+            if commit.exception() is None:
+                self._committed(commit.result())
 
     def _recover(self) -> Recovered:
         with self.topic.around.store_turns:
@@ -151,6 +160,7 @@ class Partition:
         try:
             intake.work()
         except (Conflict, Outage) as failure:
+            self._start_commits()  # The ranges before the failure are whole, and may be all that fits.
             self._fail(failure)
         self.in_step &= not intake.is_waiting
         self._start_commits()
@@ -199,4 +209,5 @@ class Partition:
             for unused in [*islice(self.intake.rolled, len(self._commits), None), self.intake.open]:
                 unused.discard()
         self.intake, self.in_step = None, False
+        self._stragglers += self._commits
         self._commits.clear()

@@ -56,7 +56,8 @@ class Service:
             self.started.set()
             # On a thread of its own, since nothing can interrupt a call that is stuck in a client.
             work = Lane("ingest").submit(self._ingest)
-            while not wait([work], _CHECK_SECONDS).done and time.monotonic() < self._deadline(_LEAVE_SHARE):
+            while not work.done() and time.monotonic() < self._deadline(_LEAVE_SHARE):
+                wait([work], _CHECK_SECONDS)
                 if on_progress and self._loop and self._loop.finish_line:
                     on_progress(*self._loop.finish_line.progress)
             if work.done():

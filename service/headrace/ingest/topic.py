@@ -11,15 +11,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from headrace.config import Config, TopicConfig
+from headrace.config import Config
 from headrace.decode.advice import sample_warnings
 from headrace.decode.registry import Registry
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import Outage
 from headrace.features.decoded import Decoded
-from headrace.features.example import ExampleEncoder
-from headrace.features.splits import Splitter
-from headrace.features.statistics.accumulator import Accumulator
 from headrace.ingest.hints import Hints
 from headrace.ingest.jobs import Lane
 from headrace.ingest.outages import Outages
@@ -124,7 +121,7 @@ class Topic:
             logger.info("%s: the first good message will give the schema", self.name)
             return
         self._decoder.adopt(reader)
-        _warm_up_writing(self._decoder.decode(Messages([])), self.config)
+        self.writer.warm_up(self._decoder.decode(Messages([])))
         self.monitor.adopted(reader.features, self.writer.version.number)
         location = self.around.config.required_output().dataset_location(self.name)
         logger.info("%s: writing %s to %s", self.name, counted(len(reader.features), "feature"), location)
@@ -158,12 +155,3 @@ class Topic:
         self._advised = True
         for warning in sample_warnings(self._decoder, messages):
             logger.warning("%s: %s", self.name, warning)
-
-
-def _warm_up_writing(nothing: Decoded, config: TopicConfig) -> None:
-    """Kernels take seconds to compile the first time, which the group should not have to wait for."""
-    batch = nothing.batch
-    ExampleEncoder(batch.layout).encode(batch)
-    Accumulator(batch.features).add(batch)
-    if config.splits:
-        Splitter(config.splits, batch.features).assign(nothing)

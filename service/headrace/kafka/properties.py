@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from headrace.kafka.librdkafka import known_properties
 
 _FETCH_BYTES = 8 * 2**20
+_STOCK_MESSAGE_BYTES = 1_000_000
 
 _DEFAULTS = {
     "client.id": "headrace",
@@ -61,10 +62,15 @@ def admin_properties(given: Mapping[str, str], *, auto_create: bool) -> dict[str
     return _DEFAULTS | _without(given, "consumer", "producer") | forced
 
 
+def largest_message_bytes(given: Mapping[str, str]) -> int:
+    """A value that is no number is left for librdkafka to refuse."""
+    text = given.get("message.max.bytes", "")
+    return int(text) if text.isdecimal() else _STOCK_MESSAGE_BYTES
+
+
 def _consumer_properties(given: Mapping[str, str]) -> dict[str, str]:
     # librdkafka refuses a fetch size below message.max.bytes.
-    largest_message = given.get("message.max.bytes", "")
-    fetch_bytes = max(_FETCH_BYTES, int(largest_message) if largest_message.isdecimal() else 0)
+    fetch_bytes = max(_FETCH_BYTES, largest_message_bytes(given))
     defaults = _DEFAULTS | _CONSUMER_DEFAULTS | {"fetch.max.bytes": str(fetch_bytes)}
     return defaults | _without(given, "producer") | _DELIVERY
 
