@@ -10,13 +10,12 @@ from headrace.shards.dataset import Dataset
 from headrace.shards.stores.local import LocalStore
 from headrace.shards.verify import verify
 from headrace.shards.writer.commit import Conflict
-from tests.shards.writing import FACTS, READER, TOPIC, decoded, fill, globbed_ids, open_writer
+from tests.shards.writing import FACTS, HALVES, READER, TOPIC, decoded, fill, globbed_ids, open_writer
 
 END = 8
 FINAL_END = END + 3
 BAD, TOMBSTONES = {1, 6}, {4}
-SPLITS = {"by": "id", "fractions": {"a": 0.5, "b": 0.5}}
-STEPS = ("exists", "read", "files", "create", "stage", "copy", "move", "sync", "delete")
+STEPS = ("exists", "read", "open", "files", "folders", "create", "stage", "copy", "move", "sync", "delete")
 
 
 class Crash(BaseException):
@@ -73,7 +72,7 @@ def consume(store, around=plainly, *, end=END, per_range=4, recoveries=4):
     for _ in range(recoveries):
         ranges = []
         try:
-            writer = writer or open_writer("unused", store=Stepped(store, around), splits=SPLITS)
+            writer = writer or open_writer("unused", store=Stepped(store, around), splits=HALVES)
             writer.pin(READER, dict)
             log = writer.log(0)
             ranges.append(writer.begin(log.recover(FACTS)))
@@ -115,7 +114,7 @@ def assert_safe(root):
 
 
 def assert_exactly_once(store):
-    """Let a last writer finish the job. Then each message must be in just one place, and nothing else be left."""
+    """Let a last writer finish. Then each message must be in just one place, and nothing else be left."""
     root = store.local_path("")
     assert_safe(root)
     consume(store, end=FINAL_END, per_range=1, recoveries=1)

@@ -16,13 +16,8 @@ from tests.shards.faults import Crash, ObjectLike, assert_exactly_once, assert_s
 
 WRITES = ("create", "stage", "copy", "move", "delete")
 
+pytestmark = pytest.mark.usefixtures("no_fsync")
 both_kinds = pytest.mark.parametrize("kind", [LocalStore, ObjectLike])
-
-
-@pytest.fixture(autouse=True)
-def _no_fsync(monkeypatch):
-    """Power cuts are simulated, so waiting for the disk would only cost time."""
-    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 def fail(store, name, perform):

@@ -1,6 +1,7 @@
 """Writes datasets with the real writer and no broker. Each record's `id` says where it came from."""
 
 import gzip
+import json
 import struct
 import zlib
 
@@ -20,6 +21,7 @@ from headrace.shards.writer.dataset import DatasetWriter
 TOPIC = "cars"
 NOON_MS = 1_767_268_800_000  # 2026-01-01T12:00:00Z
 HOUR_MS = 3_600_000
+HALVES = {"by": "id", "fractions": {"a": 0.5, "b": 0.5}}
 FACTS = PartitionFacts("topic-id", 0)
 
 ID = Feature("id", "id", DType.INT64)
@@ -100,3 +102,10 @@ def ids_in(name, data):
 
 def globbed_ids(folder):
     return sorted(id for path in folder.rglob("*.tfrecord*") for id in ids_in(path, path.read_bytes()))
+
+
+def edit(path, change):
+    """Alter a stored JSON file, as damage would."""
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, BinaryIO, Self, TypeVar
+from typing import Annotated, Any, BinaryIO, Self, TypeVar
 
 import msgspec
 
@@ -36,7 +36,7 @@ class LogPosition:
 
     dataset_id: str
     features_version: int
-    seqs: dict[int, int]
+    seqs: dict[int, Annotated[int, msgspec.Meta(ge=0)]]
     """The last entry of each partition."""
 
     def to_json(self) -> dict[str, Any]:

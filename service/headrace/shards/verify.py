@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
@@ -10,7 +11,7 @@ from isal import isal_zlib
 from headrace.errors import DamagedFile
 from headrace.shards.dataset import read_history
 from headrace.shards.log import paths
-from headrace.shards.log.entry import Entry, File, Shard
+from headrace.shards.log.entry import Entry, File, Shard, unpack_statistics
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.log.summary import Summary, blocks_ending_at, outline
 from headrace.shards.stores.store import Store
@@ -45,38 +46,55 @@ class _Verifier:
         self._problem = self._report.problems.append
         # A file is visible only after its entry, and an entry only after its features. So read in that order.
         self._unclaimed = {*store.files(paths.DATA), *store.files(paths.DEAD_LETTERS)}
-        self._seqs = {
-            partition: paths.json_numbers(store.files(paths.log_folder(partition)))
-            for partition in logged_partitions(store)
-        }
+        logs = [PartitionLog(store, partition) for partition in logged_partitions(store)]
+        self._seqs = {log: sorted({*log.summarised_seqs(), *log.listed_seqs()}) for log in logs}
         self._history = read_history(store)
         self._dataset = self._history.versions[-1]
 
     def run(self) -> Report:
-        for partition, seqs in self._seqs.items():
+        self._check_versions()
+        for log, seqs in self._seqs.items():
             if seqs:
                 self._report.partitions += 1
-                self._check_partition(PartitionLog(self._store, partition), seqs[-1])
+                self._check_partition(log, seqs)
         for path in sorted(self._unclaimed):
             if not _is_hidden_clutter(path):
                 self._problem(f"{path} is a stray: no entry names it")
+        if self._history.is_new and self._report.shards:
+            self._problem(f"{paths.BEGUN} is missing, so a writer with other settings would not be refused")
         return self._report
 
-    def _check_partition(self, log: PartitionLog, last_seq: int) -> None:
+    def _check_versions(self) -> None:
+        for version in self._history.versions:
+            try:
+                _ = version.reader
+            except DamagedFile as error:
+                self._problem(str(error))
+
+    def _without_holes(self, log: PartitionLog, listed: list[int]) -> Iterator[int]:
+        """A listing may miss an entry that is being created, so ask before calling it missing."""
+        for before, seq in pairwise([-1, *listed]):
+            while before + 1 < seq and log.has(before + 1):
+                yield (before := before + 1)
+            if before + 1 < seq:
+                later = f", and so are the next {seq - before - 2:,}" if before + 2 < seq else ""
+                self._problem(f"{paths.entry(log.partition, before + 1)} is missing from the log{later}")
+            yield seq
+
+    def _check_partition(self, log: PartitionLog, listed: list[int]) -> None:
         previous = None
         outlines: dict[int, Summary] = {}
-        kept_folders: set[PurePosixPath] = set()
-        for seq in range(last_seq + 1):
+        last_kept: dict[PurePosixPath, str] = {}
+        for seq in self._without_holes(log, listed):
             try:
                 entry = log.entry(seq)
             except DamagedFile as error:
                 self._problem(str(error).removeprefix(f"{self._store.location}/"))
-                previous = None
                 continue
             for problem in self._entry_problems(entry, previous):
                 self._problem(f"{paths.entry(log.partition, seq)} {problem}")
             for file in entry.files:
-                self._check_file(file, seq == last_seq, kept_folders)
+                self._check_file(file, seq == listed[-1], last_kept)
             outlines[seq], previous = outline(entry), entry
             self._check_summaries(log, seq, outlines)
             self._report.entries += 1
@@ -90,7 +108,9 @@ class _Verifier:
             yield f"runs backwards, from offset {entry.first_offset} to {entry.next_offset}"
         if entry.shards and all(each.number != entry.features_version for each in self._history.versions):
             yield f"names features version {entry.features_version}, which the dataset does not have"
-        if previous is None:
+        if not all(map(_has_sound_statistics, entry.shards)):
+            yield "has damaged statistics"
+        if previous is None or previous.seq != entry.seq - 1:
             return
         start_moved = None not in (previous.start_version, entry.start_version)
         if entry.first_offset != previous.next_offset and not start_moved:
@@ -98,19 +118,20 @@ class _Verifier:
         if previous.topic_id and entry.topic_id != previous.topic_id:
             yield "has another topic id than the one before"
 
-    def _check_file(self, file: File, is_newest: bool, kept_folders: set[PurePosixPath]) -> None:
+    def _check_file(self, file: File, is_newest: bool, last_kept: dict[PurePosixPath, str]) -> None:
         folder = PurePosixPath(file.path).parent
         self._unclaimed.discard(file.path)
         # Two tries, with staging between them: a file that is moving could be missed in both places.
         found = self._check_contents(file)
         is_staged = not found and self._store.exists(file.staged)
         if found or self._check_contents(file):
-            kept_folders.add(folder)
+            last_kept[folder] = file.path
         elif is_staged and is_newest:
             self._report.unpublished += 1
         elif is_staged:
             self._problem(f"{file.path} was never published; it is still at {file.staged}")
-        elif isinstance(file, Shard) and folder in kept_folders:
+        # The older shard is looked for again, since an expiry may be running just now.
+        elif isinstance(file, Shard) and folder in last_kept and self._store.exists(last_kept[folder]):
             self._problem(f"{file.path} is missing, though older shards of its partition remain beside it")
         else:
             self._report.expired += 1
@@ -125,6 +146,9 @@ class _Verifier:
             return False
         except DamagedRecord as error:
             self._problem(str(error))
+            return True
+        except OSError as error:
+            self._problem(f"{file.path} cannot be read: {error.strerror}")
             return True
         facts = [("bytes", stream.size, file.size), ("records", count, file.count)]
         if wrong := [
@@ -175,6 +199,13 @@ class _Measured:
         self.size += len(data)
         self.crc32 = isal_zlib.crc32(data, self.crc32)
         return data
+
+
+def _has_sound_statistics(shard: Shard) -> bool:
+    try:
+        return unpack_statistics(shard.statistics).rows == shard.count
+    except DamagedFile:
+        return False
 
 
 def _is_hidden_clutter(path: str) -> bool:

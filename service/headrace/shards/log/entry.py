@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import msgspec
 
 from headrace.chunked.state import ChunkState
+from headrace.errors import DamagedFile
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.log.document import Document
 
@@ -100,9 +101,16 @@ def pack_statistics(statistics: Statistics) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(statistics.to_json()))
 
 
+def unpack_statistics(packed: msgspec.Raw) -> Statistics:
+    try:
+        return Statistics.from_json(msgspec.json.decode(packed))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise DamagedFile("the log holds damaged statistics; `headrace verify` says where") from None
+
+
 def merge_statistics(packed: Iterable[msgspec.Raw]) -> Statistics:
     """A few at a time, because parsed statistics are many times the size of their JSON."""
-    merged, parts = Statistics(), (Statistics.from_json(msgspec.json.decode(each)) for each in packed)
+    merged, parts = Statistics(), map(unpack_statistics, packed)
     while some := list(islice(parts, _MERGED_AT_ONCE)):
         merged = Statistics.merge([merged, *some])
     return merged

@@ -102,8 +102,14 @@ class PartitionLog:
         for inner in inner_blocks(block):
             yield from self._statistics_in(inner, shards)
 
+    def listed_seqs(self) -> list[int]:
+        return paths.json_numbers(self._store.files(paths.log_folder(self.partition)))
+
+    def summarised_seqs(self) -> list[int]:
+        """The entries at which a summary ends."""
+        return paths.summary_last_seqs(self._store.files(paths.summaries_folder(self.partition)))
+
     def _recent_seq(self) -> int | None:
         """A log with no summary is short enough to list."""
-        summarised = paths.summary_last_seqs(self._store.files(paths.summaries_folder(self.partition)))
-        seqs = summarised or paths.json_numbers(self._store.files(paths.log_folder(self.partition)))
+        seqs = self.summarised_seqs() or self.listed_seqs()
         return seqs[-1] if seqs else None

@@ -72,6 +72,8 @@ class LocalStore:
                     if _link_draft(draft, data, target):
                         return True
                 return False
+            except FileExistsError:  # Believe the link: a network disk may cache the target's absence.
+                return False
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -135,8 +137,6 @@ def _link_draft(draft: Path, data: bytes, target: Path) -> bool:
         os.fsync(file.fileno())
     try:
         os.link(draft, target)
-    except FileExistsError:
-        return False
     except FileNotFoundError:
         if draft.exists():
             raise

@@ -1,6 +1,7 @@
 """Races create-if-absent, on which every commit rests. Some S3 look-alikes accept it and ignore it."""
 
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,19 +11,24 @@ from pathlib import Path
 from headrace.errors import HeadraceError
 from headrace.shards.stores.store import Store
 
-_RACERS = 8
-_ROUNDS = 5
+# A store may queue rivals behind a lock: SeaweedFS takes seconds for each. So there are only a few.
+_RACERS = 3
+_MOST_ROUNDS = 20
+_ENOUGH_SECONDS = 1
 
 
 def probe(store: Store) -> None:
     """Raise unless each race has at most one winner, whose bytes stay. Nothing is left behind."""
+    deadline = time.monotonic() + _ENOUGH_SECONDS
     with _removing_new_folders(store.local_path("")), ThreadPoolExecutor(_RACERS) as pool:
-        for _ in range(_ROUNDS):
+        for _ in range(_MOST_ROUNDS):
             path = f"_probe-{uuid.uuid4().hex}.tmp"
             try:
                 _race(store, path, pool)
             finally:
                 store.delete(path)
+            if time.monotonic() > deadline:
+                return
 
 
 def _race(store: Store, path: str, pool: ThreadPoolExecutor) -> None:

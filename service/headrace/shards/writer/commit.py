@@ -12,7 +12,7 @@ from typing import Any
 from headrace.errors import HeadraceError, Outage
 from headrace.shards.log import paths
 from headrace.shards.log.entry import Entry, Hint
-from headrace.shards.log.partition import PartitionLog
+from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.stores.store import Store
 from headrace.shards.writer.conflict import Conflict
 from headrace.shards.writer.pending import PendingRange
@@ -46,7 +46,8 @@ class Committer:
         self._fence_seq: int | None = None
         self._tip: Entry | None = None
         """This writer's last entry, or None while it must recover."""
-        self._losses = 0
+        self._losses: set[int] = set()
+        """The entries with which other groups have fenced this writer since its last commit."""
 
     def commit(self, pending: PendingRange) -> Entry:
         entry = self._stage(pending)
@@ -55,7 +56,7 @@ class Committer:
             raise self._overtaken()
         if not self._settle(entry):
             raise self._overtaken()
-        self._tip, self._known_seq, self._losses = entry, entry.seq, 0
+        self._tip, self._known_seq, self._losses = entry, entry.seq, set()
         return entry
 
     def recover(self, facts: PartitionFacts) -> Entry:
@@ -67,6 +68,8 @@ class Committer:
             newest = self._settle_newest()
             if newest is not None:
                 self._refuse_strangers(newest, facts)
+            elif not self._pinning.is_new and not logged_partitions(self._store):
+                raise self._log_deleted(paths.LOG)
             fence = self._fence_after(newest, facts)
             if self._log.append(fence) and self._settle(fence):
                 self._tip, self._known_seq, self._fence_seq = fence, fence.seq, fence.seq
@@ -117,6 +120,8 @@ class Committer:
                 self._store.stage(file.path for file in pending.files)
             except FileNotFoundError:
                 raise self._overtaken() from None
+            if not self._log.has(tip.seq):
+                raise self._log_deleted(paths.entry(self._partition, tip.seq))
             if not pending.is_empty:
                 self._pinning.begin()
             return self._entry_of(pending, tip)
@@ -200,12 +205,19 @@ class Committer:
                 f"{newest.topic_id} and is {facts.topic_id}), so the dataset's offsets mean nothing in it. "
                 "Write to a new output.path"
             )
-        self._losses += self._fence_seq is not None and newest.group != self._group
-        if self._losses >= MAX_LOSSES_TO_ANOTHER_GROUP:
+        if self._fence_seq is not None and newest.group != self._group:
+            self._losses.add(newest.seq)
+        if len(self._losses) >= MAX_LOSSES_TO_ANOTHER_GROUP:
             raise HeadraceError(
                 f"{self._name}: group {newest.group!r} is also writing to {self._store.location}, and keeps "
                 f"fencing out group {self._group!r}. Stop one, or give both the same group.id"
             )
+
+    def _log_deleted(self, path: str) -> HeadraceError:
+        return HeadraceError(
+            f"{self._store.location}/{path} has been deleted, and going on could double records. "
+            "Restore it, or delete the whole dataset and start again"
+        )
 
     def _overtaken(self) -> Conflict:
         return Conflict(f"{self._name}: another writer has added to the log")

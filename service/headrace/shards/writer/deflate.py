@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 from isal import isal_zlib
 
+from headrace.errors import HeadraceError
+
 MAX_COMPRESSORS = 128
 
 _BARE_DEFLATE = -isal_zlib.MAX_WBITS
@@ -28,7 +30,7 @@ class Compressors:
         if stream not in self._lent:
             if len(self._lent) >= MAX_COMPRESSORS:
                 idlest, compressor = self._lent.popitem(last=False)
-                idlest.unwritten += compressor.flush(isal_zlib.Z_FULL_FLUSH)
+                idlest.suspend(compressor.flush(isal_zlib.Z_FULL_FLUSH))
             self._lent[stream] = isal_zlib.compressobj(wbits=_BARE_DEFLATE)
         self._lent.move_to_end(stream)
         return self._lent[stream]
@@ -42,8 +44,8 @@ class Deflater:
         self._compressors, self._gzip, self._write = compressors, gzip, write
         self._update = isal_zlib.crc32 if gzip else isal_zlib.adler32
         self._checksum, self._size = self._update(b""), 0
-        self.unwritten = _GZIP_HEADER if gzip else _ZLIB_HEADER
-        """Written with this stream's next bytes, so that a failure is never blamed on another stream."""
+        self._header = _GZIP_HEADER if gzip else _ZLIB_HEADER
+        self._failure: HeadraceError | None = None
 
     def write(self, data: Buffer) -> None:
         self._checksum = self._update(data, self._checksum)
@@ -58,10 +60,19 @@ class Deflater:
         else:
             self._emit(last_block + struct.pack(">I", self._checksum))
 
+    def suspend(self, held_back: bytes) -> None:
+        """Another stream's write causes this, so a failure waits for this stream's own next call."""
+        try:
+            self._emit(held_back)
+        except HeadraceError as error:
+            self._failure = error.with_traceback(None)
+
     def abandon(self) -> None:
         self._compressors.take_back(self)
 
     def _emit(self, data: bytes) -> None:
-        data, self.unwritten = self.unwritten + data, b""
+        if self._failure:
+            raise self._failure
+        data, self._header = self._header + data, b""
         if data:
             self._write(data)

@@ -21,6 +21,8 @@ from headrace.shards.writer.tools import Tools
 
 MAX_PERIODS = 100
 """The days or hours that one range may have shards open for."""
+ASSURED_PERIODS = 3
+"""Those that it may have even when the topic's open shards have used up their memory."""
 
 # A compressor holds bytes back, so near `roll.size` the room seems not to shrink. Steps stay this large.
 _LEAST_STEP_OF_SIZE = 1 / 64
@@ -150,7 +152,7 @@ class PendingRange:
             stop = self._message_limit(decoded, rows, stop)
             rows = _indexes_between(decoded.row_messages, start, stop)
         groups = router.groups(decoded, rows)
-        if not self.is_full and (row := self._first_row_past_periods(router, groups)) is not None:
+        if not self.is_full and (row := self._first_row_past_periods(decoded, groups)) is not None:
             self._is_crowded = True
             stop = int(decoded.row_messages[row])
             groups = {route: kept for route, rows in groups.items() if len(kept := rows[rows < row])}
@@ -167,13 +169,16 @@ class PendingRange:
             room = min(room, roll.records - self.records)
         return stop if room >= len(rows) else int(decoded.row_messages[rows[room - 1]]) + 1
 
-    def _first_row_past_periods(self, router: Router, groups: dict[int, Ints]) -> int | None:
+    def _first_row_past_periods(self, decoded: Decoded, groups: dict[int, Ints]) -> int | None:
         if groups.keys() <= self.shards.keys():
             return None
+        router = self._tools.router(decoded.batch.layout)
         periods = set(map(router.period, self.shards))
-        for route in sorted(groups, key=lambda route: groups[route][0]):
+        spare_shards = self._tools.spare_shards(decoded.batch.features)
+        new_routes = sorted(groups.keys() - self.shards.keys(), key=lambda route: groups[route][0])
+        for opened, route in enumerate(new_routes):
             periods.add(router.period(route))
-            if len(periods) > MAX_PERIODS:
+            if len(periods) > (MAX_PERIODS if opened < spare_shards else ASSURED_PERIODS):
                 return int(groups[route][0])
         return None
 
@@ -186,6 +191,7 @@ class PendingRange:
                 self.shards[route] = OpenShard(
                     self._new_file(), router.destination(route), compression, compressors
                 )
+                self._tools.open_shards.add(self.shards[route])
             self.shards[route].write(
                 data[records.bounds[done] : records.bounds[done + len(rows)]], decoded, rows
             )

@@ -65,7 +65,7 @@ class Pinning:
                 create_document(self._store, path, version, _scratch())  # Won or lost, read what is there.
             self._store.sync([path])
             self._version = version
-        if version != self._history.newest:
+        if len(version.features) < len(self._history.versions[-1].features):
             logger.warning(
                 "%s has newer features than this config gives; writing on at version %d",
                 self._store.location,
