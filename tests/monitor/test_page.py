@@ -105,6 +105,9 @@ def test_users_text_stays_text_and_fits_a_phone(scene, url, page):
         expect(page.locator(part)).to_contain_text(MARKUP)
     assert page.locator("img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert not any(
+        page.locator(".scroller").evaluate_all("all => all.map(it => it.scrollWidth - it.clientWidth)")
+    )
 
 
 def test_a_service_that_is_starting_in_light_and_dark(page):
