@@ -17,7 +17,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from headrace import chunked
-from headrace.cli.inspection.report import build_report
+from headrace.cli import app
 from headrace.config import Config, load_config
 from headrace.decode.example.message import example_class
 from headrace.demo.broker import EmbeddedBroker
@@ -25,9 +25,6 @@ from headrace.demo.feed import feed
 from headrace.demo.registry import EmbeddedRegistry
 from headrace.ingest.service import Service
 from headrace.kafka.sender import Sender
-from headrace.shards.dataset import Dataset
-from headrace.shards.stores.location import open_store
-from headrace.shards.verify import verify
 
 ONLY_IN_THE_PYTHON_API = ("headrace.chunked.riegeli", "headrace.training")
 PAIRS = {"type": "array", "items": "long"}
@@ -41,8 +38,8 @@ def main() -> None:
             broker.create_topic(topic)
         send_samples(config)
         Service(config, until_end=True).run()
-        verify(open_store(str(Path(folder, "readings"))))
-        build_report(Dataset(Path(folder, "readings")))
+        for command in ("verify", "inspect"):
+            app([command, f"{folder}/readings"], standalone_mode=False)
     if missed := list(uncompiled_kernels()):
         sys.exit(f"{Path(__file__).name} must send a message that reaches {', '.join(missed)}")
 

@@ -86,11 +86,12 @@ class Story:
 
     def sensors_fail(self):
         self.send_until(f"({SILENT}) and on () ({STUCK})", oil=None, rpm=0)
-        assert set(self.features_ever(SILENT)) == {"oil"}
-        assert set(self.features_ever(STUCK)) == {"rpm"}
+        assert self.features_ever(SILENT) == {"oil"}
+        assert self.features_ever(STUCK) == {"rpm"}
 
     def features_ever(self, query):
-        return [labels["feature"] for labels in self.prometheus.now(f"last_over_time(({query})[1m:100ms])")]
+        found = self.prometheus.now(f"last_over_time(({query})[5m:250ms])", ahead_seconds=1)
+        return {labels["feature"] for labels in found}
 
     def a_producer_goes_wrong(self):
         self.send(1, ["unheard_of"])

@@ -150,4 +150,5 @@ def test_the_manual_lists_every_metric_with_its_type_and_labels(busy):
         if family.name.startswith("headrace_")
     }
     assert documented == declared
+    assert re.findall(r"`(.+?)`", re.search(r"The reasons are [^.]+", page)[0]) == list(Reason)
     assert f"first {MAX_FEATURES_PER_TOPIC} features" in page
