@@ -59,7 +59,9 @@ def test_a_wrong_range_is_refused_at_once(fleet, options, message):
 def test_workers_divide_the_partitions(fleet):
     first, second = (fleet.live(shard=(index, 2)) for index in range(2))
     assert sorted(ids(first) + ids(second)) == list(range(600))
-    assert first.options().experimental_distribute.auto_shard_policy == tf.data.experimental.AutoShardPolicy.OFF
+    assert (
+        first.options().experimental_distribute.auto_shard_policy == tf.data.experimental.AutoShardPolicy.OFF
+    )
 
 
 def test_bad_messages_are_named_and_counted(trips, caplog):

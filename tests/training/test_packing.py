@@ -49,7 +49,8 @@ def test_any_rows_of_any_features_arrive_unchanged(seed, bounds, names):
     for strings, (first, end) in zip(packer.pack(batch, np.array(bounds)), pairwise(bounds), strict=True):
         tensors = unpack(packer, tf.constant(strings))
         assert {name: listed(tensor) for name, tensor in tensors.items()} == {
-            name: batch[name].to_list()[first:end] for name in (batch.features.names if names is None else names)
+            name: batch[name].to_list()[first:end]
+            for name in (batch.features.names if names is None else names)
         }
 
 

@@ -88,7 +88,9 @@ def test_a_label_leaves_the_inputs_and_null_ones_are_skipped(fleet, caplog, labe
         assert f"{600 - len(wanted)} records with a null label" in caplog.text
 
 
-@pytest.mark.parametrize(("vocabulary", "low", "high"), [(["high", "low"], 1, 0), ({"low": 7, "high": 7, "x": 0}, 7, 7)])
+@pytest.mark.parametrize(
+    ("vocabulary", "low", "high"), [(["high", "low"], 1, 0), ({"low": 7, "high": 7, "x": 0}, 7, 7)]
+)
 def test_label_vocabulary(fleet, vocabulary, low, high):
     wanted = [{"id": id, "label": low if id % 3 == 1 else high} for id in range(600) if id % 3]
     live, stored = both(fleet, features="id", label="gear", label_vocabulary=vocabulary)

@@ -3,6 +3,7 @@
 import io
 import json
 from functools import partial
+from itertools import pairwise
 
 import fastavro
 import tensorflow as tf
@@ -108,7 +109,11 @@ class Trips:
 
 
 def listed(tensor):
-    return tensor.to_list() if isinstance(tensor, tf.RaggedTensor) else tensor.numpy().tolist()
+    """RaggedTensor.to_list runs an op for every row."""
+    if not isinstance(tensor, tf.RaggedTensor):
+        return tensor.numpy().tolist()
+    values = listed(tensor.values)
+    return [values[start:end] for start, end in pairwise(listed(tensor.row_splits))]
 
 
 def rows(dataset):

@@ -28,6 +28,17 @@ def finished(
     return batches.map(plain(element), **mapping).prefetch(tf.data.AUTOTUNE)
 
 
+def with_cardinality(dataset: Any, count: int) -> Any:
+    """Not `assert_cardinality`, which fails on each tf.data service worker that gets part of the files.
+
+    A choice that includes an endless dataset counts as endless, although this one never chooses it, and
+    ends with the other. Taking from what is endless gives a known number.
+    """
+    endless = dataset.take(1).apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    always_first = tf.data.Dataset.from_tensors(tf.constant(0, tf.int64)).repeat()
+    return tf.data.Dataset.choose_from_datasets([dataset, endless], always_first).take(count)
+
+
 def without_auto_sharding(dataset: Any) -> Any:
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
@@ -57,8 +68,10 @@ class _Vocabulary:
     def __call__(self, labels: Tensor) -> Tensor:
         flat = tf.reshape(labels, [-1])
         places = tf.searchsorted(self._hashes[:-1], tf.strings.to_hash_bucket_fast(flat, _HASH_BUCKETS))
-        unknown = tf.gather(flat, tf.where(tf.gather(self._words, places) != flat)[:, 0])
-        check = tf.debugging.Assert(tf.size(unknown) == 0, ["label_vocabulary lacks the label", unknown[:1]])
+        unknown = tf.gather(flat, tf.where(tf.not_equal(tf.gather(self._words, places), flat))[:, 0])
+        check = tf.debugging.Assert(
+            tf.equal(tf.size(unknown), 0), ["label_vocabulary lacks the label", unknown[:1]]
+        )
         with tf.control_dependencies([check]):
             numbers = tf.reshape(tf.gather(self._numbers, places), tf.shape(labels))
         return tf.ensure_shape(numbers, labels.shape)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Generator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -62,7 +61,7 @@ def kafka_dataset(
         raise ConfigError("cache: a stream with stop=None never ends, so it cannot be cached")
     with Cluster(settings.kafka) as cluster:
         extent = Extent.resolve(cluster, topic, start, stop, worker)
-    folder = None if cache is None or cache == _MEMORY else CacheFolder(Path(cache), settings, extent)
+    folder = None if cache is None or cache == _MEMORY else CacheFolder(cache, settings, extent)
     registry = Registry(settings.schema_registry) if settings.schema_registry else None
     reader = _reader_schema(settings, extent, registry, folder)
     selection = Selection.from_options(reader.features, features, label, label_vocabulary)
@@ -97,9 +96,8 @@ def _reader_schema(
     from_messages = partial(schema_from_messages, settings, extent, decoder)
     reader = decoder.propose(None) or (folder.schema(from_messages) if folder else from_messages())
     if topic_config.splits:
-        Splitter(
-            topic_config.splits, reader.features
-        )  # Refuses a wrong `by` now, and not in the first epoch.
+        # Refuses a wrong `by` now, and not in the first epoch.
+        Splitter(topic_config.splits, reader.features)
     return reader
 
 

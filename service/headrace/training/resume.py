@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, HeadraceError
 from headrace.training.checkpoint import Checkpoint
 from headrace.training.kafka_dataset import resumable
 from headrace.training.position import Cursors, Position
@@ -51,12 +51,12 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
             self._first_epoch = epoch
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        # Under steps_per_execution, `batch` counts steps that a short execution never took.
-        iterations = self._optimizer_iterations()
-        # A custom step may apply the optimizer twice, and loss scaling may skip it.
-        batches = min(max(iterations - self._iterations, 1), self.model.steps_per_execution)
-        self._iterations = iterations
-        self._journal.advance(batches)
+        batches = self._journal.advance(self._steps_in_execution())
+        if not batches:
+            raise HeadraceError(
+                "the model has taken more steps than the dataset has given batches. "
+                "Train on the dataset that ResumeCallback was given, and do not rebatch or cache it"
+            )
         self._unsaved_batches += batches
         if self._unsaved_batches >= self._save_freq:
             self._save(self._epoch)
@@ -91,10 +91,21 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
             self.model.optimizer.build(self.model.trainable_variables)
         self.model.load_weights(path)
 
+    def _steps_in_execution(self) -> int:
+        """Under steps_per_execution, the batch index counts steps that a short execution never took.
+
+        The optimizer knows, unless loss scaling skipped it or a custom step does not apply it once. Then
+        the execution counts as full, which the journal cuts short where the data ended.
+        """
+        most: int = self.model.steps_per_execution
+        before, self._iterations = self._iterations, self._optimizer_iterations()
+        applied = self._iterations - before
+        skips = isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer)
+        return applied if 0 < applied < most and not skips else most
+
     def _optimizer_iterations(self) -> int:
         """Not `iterations`, which under gradient accumulation counts only the updates."""
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        return int(optimizer._iterations.numpy())
+        return int(self.model.optimizer._iterations.numpy())
 
     def _save(self, fit_epoch: int) -> None:
         if self.params["steps"] is None:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from headrace.shards.dataset import Dataset
 from headrace.shards.stores.location import Location
 from headrace.text import counted
-from headrace.training.elements import finished, without_auto_sharding
+from headrace.training.elements import finished, with_cardinality, without_auto_sharding
 from headrace.training.moments import Moment
 from headrace.training.parsing import parse
 from headrace.training.selection import Globs, Selection, Vocabulary, Worker, positive
@@ -59,7 +59,7 @@ def shard_dataset(
     parts = list(map(Part, shards)) if worker.total == 1 else parts_holding(share, shards, rows.count)
 
     batches = rows.dataset(parts, shuffle, seed).batch(batch_size)
-    batches = batches.apply(tf.data.experimental.assert_cardinality(-(-len(share) // batch_size)))
+    batches = with_cardinality(batches, -(-len(share) // batch_size))
     to_tensors = partial(parse, view.features, selection.names)
     result = finished(batches, to_tensors, selection, num_parallel_calls=tf.data.AUTOTUNE)
     return result if shard is None else without_auto_sharding(result)

@@ -1,7 +1,7 @@
 """A folder of decoded ranges. An entry is filled under a private name, and exists only once it is whole.
 
 <key>/batches.*      what tf.data.Dataset.cache wrote
-<key>/entry.json     the topic, and what the pass left out
+<key>/entry.json     the topic, the sizes of those files, and what the pass left out
 <key>.schema.json    a reader schema that had to be taken from a message
 *.filling/           an entry in the making. The system's lock on its `in-use` file ends with its process
 """
@@ -9,6 +9,7 @@
 import fcntl
 import hashlib
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.config import Config
+from headrace.errors import ConfigError
 from headrace.features.feature import FeatureSet, ReaderSchema
 from headrace.training import versioned
 from headrace.training.checkpoint import sync
@@ -25,7 +27,7 @@ from headrace.training.live.skips import report_skips
 from headrace.training.live.source import Source
 
 VERSION = 1
-"""Part of every key. Raise it when the packing, or what a message decodes to, changes."""
+"""Part of every key. Raise it when the packing, or what a message decodes to by default, changes."""
 
 _KEY_CHARACTERS = 32
 _PREFIX, _ENTRY, _IN_USE, _FILLING = "batches", "entry.json", "in-use", ".filling"
@@ -33,10 +35,15 @@ _ENTRY_KIND, _SCHEMA_KIND = "cache entry", "cached schema"
 
 
 class CacheFolder:
-    def __init__(self, folder: Path, config: Config, extent: Extent) -> None:
-        self._folder, self._topic = folder.expanduser().absolute(), extent.topic.name
+    def __init__(self, folder: str | os.PathLike[str], config: Config, extent: Extent) -> None:
+        if not isinstance(folder, str | os.PathLike) or not folder or "://" in str(folder):
+            raise ConfigError(f'cache: expected "memory" or a local folder, not {folder!r}')
+        self._folder, self._topic = Path(folder).expanduser().absolute(), extent.topic.name
         self._range_facts = _range_facts(config, extent)
-        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"cache: cannot make the folder {self._folder}: {error.strerror}") from None
 
     def schema(self, find: Callable[[], ReaderSchema]) -> ReaderSchema:
         """Remembered, because finding it again would fetch messages."""
@@ -56,12 +63,12 @@ class CacheFolder:
         batches = [plan.batch_size, [each.name for each in plan.packer.features], plan.label_mask, plan.split]
         entry = self._folder / self._key(_schema_facts(source.reader), batches)
         self._sweep()
-        if entry.exists():
-            with versioned.parsed(_ENTRY_KIND, VERSION, (entry / _ENTRY).read_bytes(), str(entry)) as stored:
-                report_skips(self._topic, stored["skipped"])
+        if (skipped := _open(entry)) is not None:
+            report_skips(self._topic, skipped)
         else:
             with self._private_folder() as private:
-                facts = {"topic": self._topic, "skipped": fill(str(private / _PREFIX))}
+                skipped = fill(str(private / _PREFIX))
+                facts = {"topic": self._topic, "sizes": _sizes(private), "skipped": skipped}
                 (private / _ENTRY).write_text(versioned.dump(_ENTRY_KIND, VERSION, facts))
                 _publish(private, entry)
         return str(entry / _PREFIX)
@@ -90,6 +97,23 @@ class CacheFolder:
                 shutil.rmtree(path.parent)
 
 
+def _open(entry: Path) -> dict[str, int] | None:
+    """What a whole entry's pass skipped. One that has lost a file, to a cleaner of old files, is removed."""
+    if not entry.exists():
+        return None
+    with suppress(FileNotFoundError):
+        text = (entry / _ENTRY).read_bytes()
+        with versioned.parsed(_ENTRY_KIND, VERSION, text, str(entry)) as stored:
+            if stored["sizes"] == _sizes(entry):
+                return dict(stored["skipped"])
+    shutil.rmtree(entry, ignore_errors=True)
+    return None
+
+
+def _sizes(entry: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in entry.glob(f"{_PREFIX}.*")}
+
+
 def _publish(private: Path, entry: Path) -> None:
     sync(*private.iterdir(), private)
     try:
@@ -113,7 +137,8 @@ def _range_facts(config: Config, extent: Extent) -> list[Any]:
         cluster,
         extent.position(extent.starts).to_json(),
         extent.stops,
-        settings.model_dump(mode="json", exclude={"schema_paths", "start", "folders"}),
+        # Without the defaults, a release that adds a setting keeps its keys.
+        settings.model_dump(mode="json", exclude={"schema_paths", "start", "folders"}, exclude_defaults=True),
         schema_files,
     ]
 

@@ -52,15 +52,17 @@ class Extent:
     def ranges(self, cursors: Cursors) -> dict[int, tuple[int, int | None]]:
         """These decide the order of a bounded read, so cursors inside the extent leave them as they are."""
         ranges: dict[int, tuple[int, int | None]] = {}
-        for partition, start in self.starts.items():
-            first = min(start.read_from, cursors[partition].read_from)
+        for partition, cursor in cursors.items():
+            first = min(self.starts.get(partition, cursor).read_from, cursor.read_from)
             ranges[partition] = first, None if self.stops is None else max(first, self.stops[partition])
         return ranges
 
     def resumed(self, position: Position) -> Cursors:
         """A partition that the position does not know was added later, so all of it is unread."""
         known = cursors_for(position, self.topic, self.worker)
-        return {each: known.get(each, Cursor(self.watermarks[each].low)) for each in self.starts}
+        cursors = {each: known.get(each, Cursor(self.watermarks[each].low)) for each in self.starts}
+        # A following read may also have met partitions that are newer than this extent.
+        return {**cursors, **known} if self.stops is None else cursors
 
     def position(self, cursors: Cursors) -> Position:
         return Position(self.topic.name, self.topic.id, self.worker, dict(cursors))

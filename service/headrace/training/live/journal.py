@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from headrace.chunked.state import ChunkState
-from headrace.errors import HeadraceError
 from headrace.kernels.jit import Ints
 from headrace.training.position import Cursor, Cursors
 
@@ -93,19 +92,20 @@ class Journal:
         self._trails.append(trail := Trail(cursors))
         return trail
 
-    def advance(self, batches: int) -> None:
-        """A pass is left only for a batch of the next, so that its end stays a position."""
-        while batches:
-            if self._trails:
-                batches -= -(-self._trails[0].advance(batches * self._batch_size) // self._batch_size)
-            if batches:
-                if len(self._trails) < 2 or not self._trails[0].finished:
-                    raise HeadraceError(
-                        "the model has taken more steps than the dataset has given batches. "
-                        "Train on the dataset that ResumeCallback was given, and do not rebatch or cache it"
-                    )
-                self._trails.popleft()
-                self.passes_done += 1
+    def advance(self, batches: int) -> int:
+        """Move past so many batches, or all that have been given. Return how many it was.
+
+        A pass is left only for a batch of the next, so that its end stays a position.
+        """
+        taken = 0
+        while self._trails:
+            rows = self._trails[0].advance((batches - taken) * self._batch_size)
+            taken += -(-rows // self._batch_size)
+            if taken == batches or len(self._trails) == 1 or not self._trails[0].finished:
+                break
+            self._trails.popleft()
+            self.passes_done += 1
+        return taken
 
     def cursors(self) -> Cursors | None:
         """None until a pass has begun."""

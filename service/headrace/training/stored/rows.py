@@ -1,6 +1,7 @@
 """The rows that shards give: brought up to the newest features, and without those that options leave out."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -54,7 +55,7 @@ class Rows:
             1, sum(each.count for each in shards)
         )
         self._label_mask = selection.label_mask
-        self._counted: dict[str, int] = {}
+        self._shards = shards
 
     def count(self, shards: Sequence[Shard]) -> int:
         """From the log where it can tell, and otherwise by reading the shard."""
@@ -62,9 +63,22 @@ class Rows:
         rows = sum(shard.count for shard in told)
         if self._label_mask and self._selection.label and told:
             rows -= self._view.statistics(told).features[self._selection.label.name].nulls
-        return rows + sum(self._read_count(shard) for shard in shards if not self._log_can_tell(shard))
+        return rows + sum(self._read_counts[each.path] for each in shards if not self._log_can_tell(each))
 
     def dataset(self, parts: Sequence[Part], shuffle: bool = False, seed: int | None = None) -> Any:
+        is_sliced = any(part != Part(part.shard) for part in parts)
+
+        def read(file: _File) -> Any:
+            records = self._records(file)
+            return records.skip(file.skip).take(file.take) if is_sliced else records
+
+        listed = self._listed(parts)
+        if not (shuffle and parts):
+            return listed.flat_map(plain(read))
+        mixed = listed.shuffle(len(parts), seed).interleave(plain(read), cycle_length=_SHUFFLE_FILES)
+        return mixed.shuffle(self._records_in(_SHUFFLE_BYTES, _SHUFFLE_RECORDS), seed)
+
+    def _listed(self, parts: Sequence[Part]) -> Any:
         files = _File(
             tf.constant([self._files.name(part.shard) for part in parts], tf.string),
             tf.constant([part.shard.features_version for part in parts], tf.int64),
@@ -72,24 +86,16 @@ class Rows:
             tf.constant([part.skip for part in parts], tf.int64),
             tf.constant([part.take for part in parts], tf.int64),
         )
-        is_sliced = any(part != Part(part.shard) for part in parts)
-
-        def read(file: _File) -> Any:
-            records = self._records(file)
-            return records.skip(file.skip).take(file.take) if is_sliced else records
-
-        listed = tf.data.Dataset.from_tensor_slices(files)
-        if not (shuffle and parts):
-            return listed.flat_map(plain(read))
-        mixed = listed.shuffle(len(parts), seed).interleave(plain(read), cycle_length=_SHUFFLE_FILES)
-        return mixed.shuffle(self._records_in(_SHUFFLE_BYTES, _SHUFFLE_RECORDS), seed)
+        return tf.data.Dataset.from_tensor_slices(files)
 
     def _records(self, file: _File) -> Any:
-        records = self._files.records(file.name)
         if not (self._upgrades or self._label_mask or self._period):
-            return records
-        chunks = records.batch(self._records_in(_CHUNK_BYTES, _CHUNK_RECORDS))
-        return chunks.map(plain(lambda chunk: self._wanted(self._upgraded(chunk, file), file))).unbatch()
+            return self._files.records(file.name)
+        return self._chunks(file).unbatch()
+
+    def _chunks(self, file: _File) -> Any:
+        chunks = self._files.records(file.name).batch(self._records_in(_CHUNK_BYTES, _CHUNK_RECORDS))
+        return chunks.map(plain(lambda chunk: self._wanted(self._upgraded(chunk, file), file)))
 
     def _upgraded(self, records: Tensor, file: _File) -> Tensor:
         for version, older, added in self._upgrades:
@@ -123,15 +129,19 @@ class Rows:
         )
         return is_described and not self._is_cut(shard)
 
-    def _read_count(self, shard: Shard) -> int:
-        if shard.path not in self._counted:
-            with private_session() as session:
-                chunks = self.dataset([Part(shard)]).batch(self._records_in(_CHUNK_BYTES, _CHUNK_RECORDS))
-                total = chunks.reduce(
-                    tf.constant(0, tf.int64), plain(lambda n, chunk: n + tf.size(chunk, tf.int64))
-                )
-                self._counted[shard.path] = int(session.run(total))
-        return self._counted[shard.path]
+    @cached_property
+    def _read_counts(self) -> dict[str, int]:
+        """The rows in each shard that the log cannot tell."""
+
+        def count(file: _File) -> Tensor:
+            add = plain(lambda rows, chunk: rows + tf.size(chunk, tf.int64))
+            return self._chunks(file).reduce(tf.constant(0, tf.int64), add)
+
+        untold = [shard for shard in self._shards if not self._log_can_tell(shard)]
+        with private_session() as session:
+            counts = self._listed(list(map(Part, untold))).map(plain(count))
+            next_count = tf.compat.v1.data.make_one_shot_iterator(counts).get_next()
+            return {shard.path: int(session.run(next_count)) for shard in untold}
 
     def _records_in(self, size_bytes: int, at_most: int) -> int:
         return max(1, min(at_most, size_bytes // self._record_bytes))

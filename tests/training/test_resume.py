@@ -1,0 +1,163 @@
+import json
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import keras
+import pytest
+import tensorflow as tf
+
+import headrace
+from headrace.chunked.envelope import HEADER
+from headrace.chunked.sending import pieces
+from tests.needs import ROOT
+from tests.training.trainer import After, Crash, Tally, train
+from tests.training.trips import BAD, encode, ids, trip
+
+EVERY_ID = list(range(600))
+
+
+def crash_after(executions, dataset, folder, **options):
+    with pytest.raises(Crash):
+        train(dataset, folder, After(executions), **options)
+
+
+def test_on_apache_kafka_a_killed_trainer_sees_each_record_once(kafka_trips, tmp_path):
+    trips, folder = kafka_trips.send(range(600)), tmp_path / "run"
+    command = [sys.executable, "-m", "tests.training.trainer", json.dumps(trips.config), trips.topic, folder]
+    assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL
+    # It died after 15 batches, with more prefetched, and had last saved after 12.
+    assert len(ids(trips.live(start=headrace.Position.load(folder)))) == 600 - 12 * 16
+
+    dataset = trips.send(range(600, 700)).live(features="id", batch_size=16)
+    model = train(dataset, folder, model=Tally(steps_per_execution=3))
+    assert model.seen() == list(range(700))
+    assert model.optimizer.iterations == 12 + 32
+    assert len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 3])
+def test_crashes_all_through_three_epochs(fleet, tmp_path, steps_per_execution):
+    """An epoch is 7 batches, so some executions are short, and some crashes fall on an epoch's last."""
+    model, dataset = Tally(steps_per_execution), fleet.live(features="id", batch_size=90)
+    for executions in [2, 1, 4, 3, 1, 100, 100]:
+        model.counts.assign(tf.zeros_like(model.counts))
+        with suppress(Crash):
+            train(dataset, tmp_path, After(executions), model=model, epochs=3)
+    assert model.seen() == sorted(EVERY_ID * 3)
+    assert train(dataset, tmp_path, epochs=4).seen() == sorted(EVERY_ID * 4)
+
+
+def test_a_finished_run_goes_on_with_what_is_new(trips, tmp_path):
+    train(trips.send(range(50)).live(features="id"), tmp_path, save_freq=1000)
+    assert train(trips.live(features="id"), tmp_path).seen() == list(range(50))
+    assert train(trips.send(range(50, 80)).live(features="id"), tmp_path).seen() == list(range(80))
+
+
+def test_a_mapped_and_repeated_dataset_with_steps_per_epoch(fleet, tmp_path):
+    dataset = fleet.live(features="id", batch_size=100)
+    options = {"feed": dataset.map(dict).repeat().prefetch(20), "steps_per_epoch": 4, "epochs": 3}
+    crash_after(10, dataset, tmp_path, save_freq=1000, **options)
+    assert train(dataset, tmp_path, **options).seen() == sorted(EVERY_ID * 2)
+
+
+def test_a_following_dataset_from_latest_misses_nothing_while_it_is_down(trips, tmp_path):
+    options = {"start": "latest", "stop": None, "features": "id", "batch_size": 10}
+    dataset = trips.send(range(20)).live(**options)
+    trips.send(range(20, 60))
+    crash_after(3, dataset, tmp_path)
+    model = train(trips.send(range(60, 90)).live(**options), tmp_path, steps_per_epoch=4)
+    assert model.seen() == list(range(20, 90))
+
+
+def test_on_apache_kafka_a_partition_added_while_following_is_resumed_too(kafka_trips, tmp_path):
+    trips = kafka_trips.send(range(3))
+    dataset = trips.live(stop=None, features="id", batch_size=3)
+    trips.broker.add_partitions(trips.topic, 4)
+    trips.send_values([encode(trip(id)) for id in range(3, 9)], partition=3)
+    crash_after(2, dataset, tmp_path)
+    assert train(dataset, tmp_path, steps_per_epoch=1).seen() == list(range(9))
+
+
+def resumed_after_every_batch(dataset, folder):
+    model = Tally()
+    for _ in range(100):
+        with suppress(Crash):
+            return train(dataset, folder, After(1), model=model).seen()
+    raise AssertionError("it never gets to the end")
+
+
+def test_positions_inside_containers_and_among_skipped_rows(trips, tmp_path):
+    trips.settings["framing"] = "container"
+    for first in range(0, 36, 9):
+        trips.send_values([BAD, trips.container(map(trip, range(first, first + 9))), None], first % 2)
+    dataset = trips.live(features="id", label="failure", batch_size=5)
+    assert resumed_after_every_batch(dataset, tmp_path) == [id for id in range(36) if id % 10 != 9]
+
+
+def test_positions_among_chunk_groups_that_interleave_and_repeat(trips, tmp_path):
+    def send(*chunks):
+        for header, value in chunks:
+            trips.send_values([value], headers=[(HEADER, header)])
+
+    first, second = (list(pieces(encode(trip(id)), f"group-{id}", 20)) for id in (103, 107))
+    send(first[0], second[0])
+    trips.send([0, 1, 3])
+    send(*first[1:])
+    trips.send([6])
+    send(*first, *second[1:])
+    trips.send([9])
+    dataset = trips.live(features="id", batch_size=1)
+    assert sorted(ids(dataset)) == resumed_after_every_batch(dataset, tmp_path) == [0, 1, 3, 6, 9, 103, 107]
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: keras.optimizers.SGD(gradient_accumulation_steps=2),
+        # So large a scale overflows, and the first steps are skipped.
+        lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=2.0**122),
+    ],
+    ids=["accumulation", "loss-scaling"],
+)
+def test_optimizers_that_do_not_update_on_every_step(fleet, tmp_path, optimizer):
+    dataset = fleet.live(features="id", batch_size=64)
+    crash_after(2, dataset, tmp_path, model=Tally(4, optimizer()))
+    model = train(dataset, tmp_path, model=Tally(4, optimizer()))
+    assert model.seen() == EVERY_ID
+    assert 0 < model.optimizer.iterations < 10
+
+
+def test_a_short_execution_counts_only_its_own_steps(fleet, tmp_path):
+    dataset = fleet.live(features="id", batch_size=10)
+    model = train(dataset, tmp_path, feed=dataset.take(6), model=Tally(4))
+    assert sorted(model.seen() + ids(fleet.live(start=headrace.Position.load(tmp_path)))) == EVERY_ID
+
+
+def test_a_dataset_that_cannot_be_tracked_is_refused(fleet, tmp_path):
+    dataset = fleet.live(features="id")
+    for wrong in (dataset.prefetch(1), fleet.live(cache="memory"), fleet.stored(), None, [1]):
+        with pytest.raises(headrace.HeadraceError, match="the very dataset"):
+            headrace.ResumeCallback(wrong, tmp_path)
+    for feed in (dataset.rebatch(100), fleet.live(features="id")):
+        with pytest.raises(headrace.HeadraceError, match="more steps than"):
+            train(dataset, tmp_path / "run", feed=feed, save_freq=1000)
+
+
+def test_a_position_travels_as_text_and_fits_only_its_own_reader(fleet, trips, tmp_path):
+    assert headrace.Position.load(tmp_path) is None
+    crash_after(1, fleet.live(features="id", batch_size=100, shard=(0, 2)), tmp_path)
+    text = headrace.Position.load(tmp_path).to_json()
+    position = headrace.Position.from_json(text)
+    assert len(ids(fleet.live(start=position, shard=(0, 2)))) == 300
+    with pytest.raises(headrace.HeadraceError, match=r"belongs to shard=\(0, 2\)"):
+        fleet.live(start=position)
+    with pytest.raises(headrace.HeadraceError, match="is in topic 'fleet'"):
+        trips.live(start=position)
+    remade = headrace.Position.from_json(json.dumps(json.loads(text) | {"topic_id": "other"}))
+    with pytest.raises(headrace.HeadraceError, match="deleted and made again"):
+        fleet.live(start=remade, shard=(0, 2))
+    for wrong, message in [(text[:-9], "not a position"), (headrace.snapshot(fleet.path), "'snapshot', not")]:
+        with pytest.raises(headrace.HeadraceError, match=message):
+            headrace.Position.from_json(wrong)
