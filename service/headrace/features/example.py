@@ -47,6 +47,18 @@ _SHORT_HEADER = 2
 _LONGEST_HEADER = 1 + MAX_VARINT_BYTES
 _HEADERS_PER_ENTRY = 5
 _BLOCK = 32
+_SCALAR_HEADER_BYTES = 3 * _SHORT_HEADER
+
+
+def _header_word(*last_bytes: int) -> int:
+    return int.from_bytes(bytes(last_bytes).rjust(WORD, b"\0"), "little")
+
+
+# The headers before a number, as they would be if it had no bytes, and what each of its bytes adds to them.
+_FLOAT_TAGS = _header_word(_MAP_VALUE, 2 * _SHORT_HEADER, _FLOAT_LIST, _SHORT_HEADER, _FIELD_1, 0)
+_INT64_TAGS = _header_word(_MAP_VALUE, 2 * _SHORT_HEADER, _INT64_LIST, _SHORT_HEADER, _FIELD_1, 0)
+_EACH_LENGTH = _header_word(0, 1, 0, 1, 0, 1)
+
 _NO_ORIGINALS = np.empty((0, 2), np.int64)
 
 
@@ -192,6 +204,21 @@ def _prepend_list(
 
 
 @helper
+def _prepend_scalar(out: Bytes, end: int, arena: Bytes, slots: Ints, slot: int, row: int) -> int:
+    """Write a map's value that holds one number. Its three headers are short, and go in one store."""
+    if slots[slot, KIND] == FLOAT32:
+        pos, tags = end - _FLOAT_BYTES, _FLOAT_TAGS
+        copy(out, pos, arena, slots[slot, START] + row * _FLOAT_BYTES, _FLOAT_BYTES)
+    else:
+        pos, tags = (
+            _prepend_varint(out, end, load(arena, slots[slot, START] + row * WORD, np.int64)),
+            _INT64_TAGS,
+        )
+    store(out, pos - WORD, np.int64(tags + (end - pos) * _EACH_LENGTH))
+    return pos - _SCALAR_HEADER_BYTES
+
+
+@helper
 def _find_items(arena: Bytes, slots: Ints, levels: Ints, row: int, ranges: Ints) -> None:
     """Set `ranges` to the items that one row holds at each level."""
     ranges[ROWS, 0], ranges[ROWS, 1] = row, row + 1
@@ -235,9 +262,12 @@ def _encode(
             slot, mask_slot, end = entries[entry, _SLOT], entries[entry, _MASK_SLOT], pos
             if mask_slot != NO_SLOT and not load(arena, cell(slots, mask_slot, row), np.uint8):
                 continue
-            level = slots[slot, LEVEL]
-            pos = _prepend_list(out, pos, arena, slots, heap, slot, ranges[level, 0], ranges[level, 1])
-            pos = _prepend_header(out, pos, _MAP_VALUE, end)
+            level, kind = slots[slot, LEVEL], slots[slot, KIND]
+            if level == ROWS and (kind == FLOAT32 or kind == INT64):  # noqa: SIM109
+                pos = _prepend_scalar(out, pos, arena, slots, slot, row)
+            else:
+                pos = _prepend_list(out, pos, arena, slots, heap, slot, ranges[level, 0], ranges[level, 1])
+                pos = _prepend_header(out, pos, _MAP_VALUE, end)
             pos = _prepend_key(out, pos, keys, entries[entry, _KEY_END], entries[entry, _KEY_BYTES])
             pos = _prepend_header(out, pos, _FIELD_1, end)
         bounds[index] = _frame(out, _prepend_header(out, pos, _FIELD_1, example_end), example_end)
