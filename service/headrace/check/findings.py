@@ -1,9 +1,9 @@
 """What a check reports."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from headrace.errors import ConfigError, HeadraceError
-from headrace.features.feature import Feature
+from headrace.features.batch import Batch
 
 
 class Finding(NamedTuple):
@@ -13,9 +13,10 @@ class Finding(NamedTuple):
     is_config_mistake: bool = False
 
 
-class FeatureTable(NamedTuple):
-    samples: list[tuple[Feature, list[Any]]]
-    """Each feature with a few rows' values. None stands for a null."""
+class Sample(NamedTuple):
+    """A topic's features, and the rows that were sampled."""
+
+    batch: Batch
 
 
 def failure(subject: str, error: HeadraceError) -> Finding:

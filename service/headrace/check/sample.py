@@ -1,14 +1,11 @@
 """Takes a few messages from both ends of a topic."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from confluent_kafka import Message
 
 from headrace.chunked.assembler import Assembler
 from headrace.config import TopicConfig
-from headrace.features.batch import Batch, Column
-from headrace.features.feature import Feature
 from headrace.kafka.cluster import Watermarks
 from headrace.kafka.reader import RangeReader
 from headrace.messages import Messages
@@ -16,7 +13,6 @@ from headrace.messages import Messages
 _PARTITIONS = 3
 _OFFSETS = 100  # Enough for the pieces of the largest chunked message that the default limits allow.
 _PATIENCE_SECONDS = 5
-_SHOWN_VALUES = 3
 
 
 def read_sample(
@@ -50,17 +46,3 @@ def _read(
         for step in Assembler(config, start).feed(Messages(by_partition[partition]))
         for message in step.messages.raw
     ]
-
-
-def sample_values(batch: Batch, feature: Feature) -> list[Any]:
-    """The first few different values, with None for a null."""
-    values, row_splits = batch[feature.name]
-    # float32's own shortest spelling: as a double, 0.1 would show as 0.10000000149.
-    values = (values.astype(str).astype(float) if values.dtype == "float32" else values).astype(object)
-    if not feature.is_mask and feature.fill is None:
-        values[batch.nulls(feature)] = None
-    different: list[Any] = []
-    for value in Column(values, row_splits).to_list():
-        if value not in different and len(different) < _SHOWN_VALUES:
-            different.append(value)
-    return different

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
-from headrace.check.findings import FeatureTable, Finding, failure
+from headrace.check.findings import Finding, Sample, failure
 from headrace.check.topic import TopicCheck
 from headrace.config import Config, OutputConfig
 from headrace.decode.registry import Registry
@@ -17,7 +17,7 @@ from headrace.text import counted
 _BROKER_TIMEOUT_SECONDS = 5
 
 
-def check_all(config: Config) -> Iterator[Finding | FeatureTable]:
+def check_all(config: Config) -> Iterator[Finding | Sample]:
     """One failure does not hide the next: all that can still be tried is."""
     check_properties(config.kafka)
     registry = Registry(config.schema_registry) if config.schema_registry else None

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from headrace.check.findings import FeatureTable, Finding, failure
-from headrace.check.sample import read_sample, sample_values
+from headrace.check.findings import Finding, Sample, failure
+from headrace.check.sample import read_sample
 from headrace.config import Config, OutputConfig
 from headrace.decode.advice import likely_framing, sample_warnings
 from headrace.decode.registry import Registry
@@ -12,6 +12,7 @@ from headrace.decode.topic import TopicDecoder
 from headrace.errors import HeadraceError, Reason
 from headrace.features.decoded import Decoded
 from headrace.features.feature import ReaderSchema
+from headrace.features.splits import Splitter
 from headrace.ingest.recovery import check_not_past_end
 from headrace.kafka.cluster import Cluster, Topic, Watermarks
 from headrace.messages import Messages
@@ -35,13 +36,13 @@ class TopicCheck:
         self._name, self._config, self._properties = name, config.topics[name], config.kafka
         self._cluster, self._registry, self._output = cluster, registry, output
 
-    def __iter__(self) -> Iterator[Finding | FeatureTable]:
+    def __iter__(self) -> Iterator[Finding | Sample]:
         try:
             yield from self._findings()
         except HeadraceError as error:
             yield failure(self._name, error)
 
-    def _findings(self) -> Iterator[Finding | FeatureTable]:
+    def _findings(self) -> Iterator[Finding | Sample]:
         topic = self._cluster.topic(self._name)
         watermarks = self._cluster.watermarks(self._name, topic.partitions)
         offsets = sum(high - low for low, high in watermarks.values())
@@ -60,12 +61,14 @@ class TopicCheck:
             return
         if reader is not None:
             decoder.adopt(reader)
+            if self._config.splits:
+                Splitter(self._config.splits, reader.features)  # It refuses a feature that cannot serve.
         decoded = decoder.decode(sample)
+        if reader is not None:
+            yield Sample(decoded.batch)  # First, or a long table would push the warnings out of sight.
         yield from self._judge(decoded)
         for warning in [*_dropped_fields(decoder), *sample_warnings(decoder, sample)]:
             yield Finding("warning", self._name, warning)
-        if reader is not None:
-            yield FeatureTable([(each, sample_values(decoded.batch, each)) for each in reader.features])
 
     def _choose_reader(self, decoder: TopicDecoder, sample: Messages) -> ReaderSchema | None:
         if self._output is None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.run import _stop_on_signals
+from headrace.cli.signals import stop_on_signals
 from headrace.text import counted
 
 
@@ -27,7 +27,7 @@ def demo(
     """Run everything on an embedded broker, with no set-up."""
     stop = threading.Event()
     if forever:
-        _stop_on_signals(stop.set)
+        stop_on_signals(stop.set)
     if send_to is None:
         _tour(output, stop if forever else None)
     else:

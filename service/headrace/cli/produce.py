@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.text import counted
+from headrace.text import counted, printable
 
 
 def produce(
@@ -23,6 +23,8 @@ def produce(
     from headrace.produce.send import send_files
 
     sent = send_files(load_config(config), topic, files, key)
+    for path in sent.empty_files:
+        typer.echo(printable(f"warning: {path} holds no records"), err=True)
     typer.echo(f"Sent {counted(sent.records, 'record')} to {topic}.")
     if sent.in_chunks:
         typer.echo(f"Too large for one message, and sent in chunks: {counted(sent.in_chunks, 'record')}.")

@@ -27,6 +27,8 @@ def feed(config: Config, count: int | None, stop: threading.Event) -> int:
     topic, settings = next(iter(config.topics.items()))
     if settings.format != "avro":
         raise ConfigError(f"topics.{topic}.format: the demo's messages are Avro")
+    if settings.framing in ("none", "single-object"):
+        raise ConfigError(f"topics.{topic}.framing: the demo needs one that tells readers its schema")
     with Cluster(config.kafka) as cluster:
         try:
             cluster.topic(topic)

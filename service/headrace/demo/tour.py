@@ -1,5 +1,6 @@
 """Runs the demo from end to end, and says what is happening."""
 
+import json
 import os
 import shlex
 import threading
@@ -19,16 +20,19 @@ from headrace.shards.dataset import Dataset
 from headrace.text import byte_size, counted
 
 _TICK_SECONDS = 0.1
+# The Python is not indented, so that it can be pasted.
 _HOW_TO_READ = """
 Look at it:
 
-    headrace inspect {quoted}
+headrace inspect {quoted}
 
 Read it in TensorFlow:
 
-    import headrace
-    for features, label in headrace.shard_dataset({path!r}, split="train", label="failing").take(1):
-        print(features["engine.rpm"], label)
+import headrace
+path = {path}
+batches = headrace.shard_dataset(path, split="train", label="failing")
+features, label = next(iter(batches))
+print(features["engine.rpm"][:5], label[:5])
 """
 
 
@@ -39,10 +43,8 @@ class Tour:
 
     def ingest_once(self) -> None:
         sent = feed(self._config, telemetry.MESSAGES, threading.Event())
-        self._say(
-            f"Sent {counted(sent, 'Avro message')} to an embedded broker. A few are cut short on purpose."
-        )
-        self._say("Ingesting. The first run also compiles the kernels, which takes a while.")
+        self._say(f"Sent {counted(sent, 'Avro message')} to an embedded broker, a few of them cut short.")
+        self._say(f"Ingesting into {self._dataset}. A first run also compiles the kernels.")
         Service(self._config, until_end=True).run()
         self._report()
 
@@ -90,8 +92,10 @@ class Tour:
         records = counted(sum(shard.count for shard in shards), "record")
         size = byte_size(sum(shard.size for shard in shards))
         dead_letters = counted(sum(file.count for file in dataset.dead_letter_files()), "dead letter")
+        self._say(f"Wrote {records} in {counted(len(shards), 'shard')} ({size}), and {dead_letters}.")
         self._say(
-            f"Wrote {records} in {counted(len(shards), 'shard')} ({size}) and {dead_letters}"
-            f" to {self._dataset}."
+            _HOW_TO_READ.format(
+                path=json.dumps(str(self._dataset), ensure_ascii=False),
+                quoted=shlex.quote(str(self._dataset)),
+            )
         )
-        self._say(_HOW_TO_READ.format(path=str(self._dataset), quoted=shlex.quote(str(self._dataset))))

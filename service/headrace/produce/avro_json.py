@@ -7,6 +7,7 @@ takes one form or the other, drops unknown keys in silence, and does not say whe
 import decimal
 import json
 import re
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +34,7 @@ from headrace.text import did_you_mean
 _SHOWN_CHARACTERS = 40
 _NUMBER_AS_TEXT = re.compile(r"-?\d+(\.\d+|\d)")
 _MOST_TRIES = 100_000
+_LARGEST = {"float": decimal.Decimal("3.4028235e38"), "double": decimal.Decimal(sys.float_info.max)}
 _STRING = Primitive("string")
 
 
@@ -138,6 +140,8 @@ def _leaf(schema: Type, value: Any, path: str) -> bytes:
             raise Fault(
                 Reason.WRONG_TYPE, f"{path}: write {value} with no quotes; text is a decimal's raw bytes"
             )
+        if is_number and schema.kind in _LARGEST and abs(value) > _LARGEST[schema.kind]:
+            raise OverflowError  # It would become infinite.
         if isinstance(value, decimal.Decimal):
             # pandas writes 3.0 in a column of integers that has a gap.
             is_whole = schema.kind in ("int", "long") and abs(value) < 2**63 and value == int(value)

@@ -110,6 +110,7 @@ class OtherEncoder:
 
     def protobuf(self, path: Path) -> Message:
         message: Message = self._lines.message()
+        path.stat()  # `chunked.read` would fall back on a file with the other suffix.
         if path.suffix == ".pb" and path.with_suffix(".cpb").exists():
             raise Fault(Reason.MALFORMED, "a .cpb file beside it has the same name; move one of them")
         return chunked.read(path.with_suffix(""), message)

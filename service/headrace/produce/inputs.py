@@ -12,6 +12,12 @@ from headrace.produce.encoders import AvroEncoder, Encoded, OtherEncoder
 from headrace.produce.framing import Writer
 from headrace.text import byte_size, did_you_mean
 
+_DOCUMENT_STARTS = (b"[", b"{", b"[{")
+_NOT_LINES = (
+    "this is indented JSON, and JSON Lines have one record on each line. "
+    "`jq -c .` converts objects, and `jq -c '.[]'` an array of them"
+)
+
 
 class Record(NamedTuple):
     writer: Writer
@@ -60,6 +66,8 @@ class InputFile:
                     content = line.rstrip().encode()
                 except UnicodeEncodeError:
                     raise Fault(Reason.MALFORMED, "this is not UTF-8 text, nor an Avro container") from None
+                if content.strip() in _DOCUMENT_STARTS:
+                    raise Fault(Reason.MALFORMED, _NOT_LINES)
                 if content:
                     yield self._encoder.line(content)
 

@@ -30,18 +30,19 @@ _Outgoing = tuple[bytes | None, bytes | Message, Headers]
 class Sent(NamedTuple):
     records: int
     in_chunks: int
+    empty_files: list[Path]
 
 
 def send_files(config: Config, topic: str, paths: Sequence[Path], key_field: str | None = None) -> Sent:
     with tempfile.TemporaryFile() as spool:
         checked = _CheckedInput(config, topic, spool)
-        for path in paths:
-            checked.add(path, key_field)
+        empty_files = [path for path in paths if not checked.add(path, key_field)]
         with Sender(config.kafka, topic) as sender:
-            return _send(checked, sender, int(largest_message_bytes(config.kafka) * _VALUE_SHARE))
+            piece_bytes = int(largest_message_bytes(config.kafka) * _VALUE_SHARE)
+            return Sent(*_send(checked, sender, piece_bytes), empty_files)
 
 
-def _send(messages: Iterable[_Outgoing], sender: Sender, piece_bytes: int) -> Sent:
+def _send(messages: Iterable[_Outgoing], sender: Sender, piece_bytes: int) -> tuple[int, int]:
     records = in_chunks = 0
     for key, value, headers in messages:
         whole = serialize_within(value, piece_bytes) if isinstance(value, Message) else value
@@ -53,7 +54,7 @@ def _send(messages: Iterable[_Outgoing], sender: Sender, piece_bytes: int) -> Se
             )
             in_chunks += 1
         records += 1
-    return Sent(records, in_chunks)
+    return records, in_chunks
 
 
 class _CheckedInput:
@@ -68,7 +69,9 @@ class _CheckedInput:
         self._encoder = kind(self._config, self._subject)
         self._writers: dict[Writer, int] = {}
 
-    def add(self, path: Path, key_field: str | None) -> None:
+    def add(self, path: Path, key_field: str | None) -> bool:
+        """Return whether the file holds a record."""
+        start = self._spool.tell()
         if path.suffix not in _PROTOBUF_SUFFIXES:
             for record in InputFile(path, self._config, self._encoder, key_field):
                 self._keep(*record)
@@ -77,6 +80,7 @@ class _CheckedInput:
         else:
             # It may be huge, so it is read again when its turn comes.
             self._keep(self._read_protobuf(path)[0], None, path)
+        return self._spool.tell() > start
 
     def __iter__(self) -> Iterator[_Outgoing]:
         framers = [framer(self._config, writer, self._subject) for writer in self._writers]

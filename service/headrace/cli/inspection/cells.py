@@ -1,16 +1,13 @@
-"""Short texts for numbers, values and histograms."""
+"""Short texts for numbers and histograms."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
-
-from headrace.text import printable
 
 BARS = " ▁▂▃▄▅▆▇█"
 ASCII_BARS = " .:-=+*#@"
 
 _DIGITS, _MOST_DIGITS = 4, 15
-_PREVIEW_CHARACTERS = 60
+_LONG = 1e8
 _LEAST_SHARE = 0.001
 
 
@@ -26,6 +23,11 @@ def number(value: float | None, spread: float = 0) -> str:
     return f"{value:.{min(digits, _MOST_DIGITS)}g}"
 
 
+def short_number(value: float | None) -> str:
+    """Like `number`, but an exponent takes the place of many digits."""
+    return number(value) if value is None or abs(value) < _LONG else f"{value:.{_DIGITS}g}"
+
+
 def share(ratio: float) -> str:
     """A share that is nearly none or nearly all is not rounded to either."""
     if 0 < ratio < _LEAST_SHARE:
@@ -38,19 +40,3 @@ def share(ratio: float) -> str:
 def bars(counts: Sequence[int], heights: str) -> str:
     """Only an empty bin is blank, so that outliers show."""
     return "".join(heights[math.ceil(count / max(counts) * (len(heights) - 1))] for count in counts)
-
-
-def preview(value: Any) -> str:
-    """The start of a sample value, which may be megabytes long."""
-    if isinstance(value, list):
-        text = ""
-        for item in value:
-            if len(text) > _PREVIEW_CHARACTERS:
-                return f"[{text}, ...]"
-            text += (", " if text else "") + preview(item)
-        return f"[{text}]"
-    if isinstance(value, str):
-        return printable(value[:_PREVIEW_CHARACTERS]) + ("..." if len(value) > _PREVIEW_CHARACTERS else "")
-    if value is None:
-        return "null"
-    return str(value) if isinstance(value, int) else f"{value:.7g}"

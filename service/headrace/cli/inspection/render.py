@@ -1,51 +1,47 @@
-"""Shows a report in a terminal of any width. Every cell is a Text, so none is read as markup."""
+"""Shows a report in a terminal."""
 
-import io
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
+from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from headrace.cli.inspection.cells import ASCII_BARS, BARS, bars, number, preview, share
+from headrace.cli.display.terminal import GAP, Row, fitted, open_console, table_width, text, width_of
+from headrace.cli.display.values import preview
+from headrace.cli.inspection.cells import ASCII_BARS, BARS, bars, number, share, short_number
 from headrace.cli.inspection.report import Report, Totals
-from headrace.text import byte_size, counted, printable
+from headrace.text import byte_size, counted
 
-Row = dict[str, str]
-"""Cells by their heading."""
-
-_GAP = 2
 _SAMPLE_WIDTH = 24
 _MOST_LISTED = 8
-_LEFT_ALIGNED = {"split", "feature", "type", "histogram", "notes", "skipped", "reason", "example", "format"}
-_LEFT_ALIGNED |= {"added", "writer schemas"}
-_BARE_IN_A_LIST = {"type", "notes"}
+_NUMERIC = {"share", "target", "partition", "offsets", "records", "shards", "size", "version", "features"}
+_NUMERIC |= {"null", "min", "mean", "max", "std", "count"}
 
 
 def show(report: Report) -> None:
-    console = Console(highlight=False)
-    if isinstance(console.file, io.TextIOWrapper):
-        console.file.reconfigure(errors="backslashreplace")
-    heights = ASCII_BARS if console.options.ascii_only else BARS
+    console = open_console()
+    width, heights = console.width, ASCII_BARS if console.options.ascii_only else BARS
+
+    def table(rows: list[Row]) -> RenderableType | None:
+        return fitted(rows, width, _NUMERIC) if rows else None
+
     sections = {
-        f"Splits, by {report.split_by}": _fitted(_splits(report), console.width),
-        "Partitions": _fitted(_partitions(report), console.width),
-        "Schema versions": _fitted(_versions(report), console.width),
-        "Features": _fitted([_feature(*each, heights) for each in report.features.items()], console.width),
-        "Sample rows": _samples(report.samples, console.width),
-        "Dead letters": _fitted(_dead_letters(report), console.width),
+        f"Splits, by {report.split_by}": table(_splits(report)),
+        "Partitions": table(_partitions(report)),
+        "Schema versions": table(_versions(report)),
+        "Features": table(_features(report, width, heights)),
+        "Sample rows": _samples(report.samples, width),
+        "Dead letters": table(_dead_letters(report)),
     }
-    console.print(_text(report.topic, "bold"), *map(_text, _overview(report)), sep="\n")
+    console.print(text(report.topic, "bold"), *map(text, _overview(report)), sep="\n")
     for title, section in sections.items():
         if section is not None:
-            console.print(Text(), _text(title, "bold"), sep="\n")
+            console.print(Text(), text(title, "bold"), sep="\n")
             console.print(section)
     for problem in report.problems:
-        console.print(Text(), _text(f"warning: {problem}. Run `headrace verify`.", "yellow"), sep="\n")
+        console.print(Text(), text(f"warning: {problem}. Run `headrace verify`.", "yellow"), sep="\n")
 
 
 def _overview(report: Report) -> Iterator[str]:
@@ -89,7 +85,7 @@ def _partitions(report: Report) -> list[Row]:
                 "partition": str(each.partition),
                 "offsets": offsets if each.first_offset < each.next_offset else "none",
                 **_amounts(each),
-                "skipped": ", ".join(f"{count:,} {kind}" for kind, count in skipped.items() if count),
+                "skipped": ", ".join(f"{kind}: {count:,}" for kind, count in skipped.items() if count),
             }
         )
     return rows
@@ -114,6 +110,18 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + more
 
 
+def _features(report: Report, width: int, heights: str) -> list[Row]:
+    """Long numbers are shortened if that is what makes a table fit."""
+    rows = [_feature(name, fields, heights) for name, fields in report.features.items()]
+    if not rows or table_width(rows) <= width:
+        return rows
+    shortened = [
+        row | {key: short_number(fields[key]) for key in ("min", "mean", "max")}
+        for row, fields in zip(rows, report.features.values(), strict=True)
+    ]
+    return shortened if table_width(shortened) <= width else rows
+
+
 def _feature(name: str, fields: dict[str, Any], heights: str) -> Row:
     low, high, variance, histogram = (fields[key] for key in ("min", "max", "variance", "histogram"))
     spread = 0 if low is None else high - low
@@ -124,7 +132,7 @@ def _feature(name: str, fields: dict[str, Any], heights: str) -> Row:
         "min": number(low, spread),
         "mean": number(fields["mean"], spread),
         "max": number(high, spread),
-        "std": "" if variance is None else number(math.sqrt(variance)),
+        "std": "" if variance is None else short_number(math.sqrt(variance)),
         "histogram": bars(histogram["counts"], heights) if spread else "",
         "notes": ", ".join(_notes(fields)),
     }
@@ -155,40 +163,11 @@ def _samples(samples: list[dict[str, Any]], width: int) -> Table | None:
     """A column for each row, as many as there is room for."""
     if not samples or not samples[0]:
         return None
-    name_width = min(max(cell_len(printable(name)) for name in samples[0]), width // 2)
-    shown = samples[: max((width - name_width) // (_SAMPLE_WIDTH + _GAP), 1)]
-    most = (width - name_width) // len(shown) - _GAP
+    name_width = min(max(width_of(name) for name in samples[0]), width // 2)
+    shown = samples[: max((width - name_width) // (_SAMPLE_WIDTH + GAP), 1)]
+    most = (width - name_width) // len(shown) - GAP
     columns = [Column(no_wrap=True, max_width=most) for _ in shown]
-    table = Table.grid(Column(overflow="fold", width=name_width), *columns, padding=(0, _GAP))
+    table = Table.grid(Column(overflow="fold", width=name_width), *columns, padding=(0, GAP))
     for name in samples[0]:
-        table.add_row(
-            _text(name, "cyan"), *(_text(preview(row[name]) if name in row else "") for row in shown)
-        )
+        table.add_row(text(name, "cyan"), *(text(preview(row[name]) if name in row else "") for row in shown))
     return table
-
-
-def _fitted(rows: list[Row], width: int) -> RenderableType | None:
-    """A table, or a list where that would be too wide. Either way nothing is cut."""
-    if not rows:
-        return None
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    widths = [max(len(heading), *(cell_len(printable(row[heading])) for row in rows)) for heading in headings]
-    if sum(widths) + _GAP * (len(widths) - 1) > width:
-        return Group(*(part for row in rows for part in _list_item(row)))
-    columns = (Column(each, justify="left" if each in _LEFT_ALIGNED else "right") for each in headings)
-    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
-    for row in rows:
-        table.add_row(_text(row[headings[0]], "cyan"), *(_text(row[each]) for each in headings[1:]))
-    return table
-
-
-def _list_item(row: Row) -> Iterator[RenderableType]:
-    (heading, name), *cells = ((heading, cell) for heading, cell in row.items() if heading != "histogram")
-    title = _text(name if heading in _LEFT_ALIGNED else f"{heading} {name}", "cyan")
-    yield Text.assemble(title, "  ", row["histogram"]) if row.get("histogram") else title
-    details = [cell if heading in _BARE_IN_A_LIST else f"{heading} {cell}" for heading, cell in cells if cell]
-    yield Padding(_text(", ".join(details)), (0, 0, 0, _GAP), expand=False)
-
-
-def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)

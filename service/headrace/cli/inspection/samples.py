@@ -1,12 +1,11 @@
 """A few rows of the newest shards, as plain values."""
 
-import math
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any
 
+from headrace.cli.display.values import plain_values
 from headrace.decode.example.stored import read_examples
 from headrace.features.batch import Batch
-from headrace.features.feature import Feature
 from headrace.shards.dataset import Dataset
 from headrace.shards.log.entry import Shard
 from headrace.shards.tfrecord.scan import Block, scan
@@ -29,25 +28,7 @@ def sample_rows(dataset: Dataset, shards: list[Shard]) -> list[dict[str, Any]]:
 
 
 def _rows(batch: Batch) -> list[dict[str, Any]]:
-    columns = {feature.name: _nested(batch, feature) for feature in batch.features if not feature.is_mask}
+    columns = {
+        feature.name: plain_values(batch, feature) for feature in batch.features if not feature.is_mask
+    }
     return [{name: values[row] for name, values in columns.items()} for row in range(len(batch))]
-
-
-def _nested(batch: Batch, feature: Feature) -> list[Any]:
-    """One value for each row, with None wherever a mask is false."""
-
-    def masked(values: list[Any], mask: str | None) -> list[Any]:
-        present = batch.cells(mask).tolist() if mask else [True] * len(values)
-        return [value if kept else None for value, kept in zip(values, present, strict=True)]
-
-    column = batch[feature.name]
-    nested = masked(list(map(_plain, column.values.tolist())), feature.mask)
-    for level, splits in reversed(list(zip(feature.levels, column.row_splits, strict=True))):
-        nested = masked([nested[start:end] for start, end in pairwise(splits.tolist())], level.mask)
-    return nested
-
-
-def _plain(value: bytes | float) -> str | float:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return value if math.isfinite(value) else str(value)
