@@ -16,3 +16,12 @@ def through_tensorflow(batch, folder):
     path = folder / "shard.tfrecord"
     path.write_bytes(ExampleEncoder(batch.layout).encode(batch).data.tobytes())
     return parse_with_tensorflow(path, batch.features)
+
+
+def example(features):
+    """By TensorFlow's own class, from a list of values for each key."""
+    import tensorflow as tf
+
+    kinds = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
+    lists = {name: {kinds[type(values[0])]: {"value": values}} for name, values in features.items()}
+    return tf.train.Example(features={"feature": lists}).SerializeToString()

@@ -1,5 +1,6 @@
 """The other direction, for `headrace produce`: a line of JSON becomes a Protobuf, Example or JSON body."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,18 +10,24 @@ from typing import Any
 import fastavro
 from google.protobuf import json_format, message_factory
 from google.protobuf.message import EncodeError, Message
+from pydantic import ByteSize
 
-from headrace.config import TopicConfig
-from headrace.decode.example.format import ExampleFormat
+from headrace.config import Limits, TopicConfig
+from headrace.decode.example.format import ExampleFormat, ExampleReader
 from headrace.decode.example.message import LIST_NAMES, example_class
-from headrace.decode.format import SchemaSource
+from headrace.decode.format import Bodies, SchemaSource
 from headrace.decode.json.format import JsonFormat, JsonReader
 from headrace.decode.json.parsing import parse_json
 from headrace.decode.protobuf.format import ProtobufFormat, ProtobufReader
 from headrace.errors import ConfigError, Fault, Reason, SchemaError
 from headrace.features.feature import DType
+from headrace.features.layout import Layout
 
-_JSON_TYPES: dict[DType, set[type]] = {DType.BYTES: {str}, DType.INT64: {int, bool}, DType.FLOAT32: {int, float}}
+_JSON_TYPES: dict[DType, set[type]] = {
+    DType.BYTES: {str},
+    DType.INT64: {int, bool},
+    DType.FLOAT32: {int, float},
+}
 _CONVERTERS: dict[DType, Any] = {DType.BYTES: str.encode, DType.INT64: int, DType.FLOAT32: float}
 
 
@@ -50,13 +57,25 @@ def line_encoder(config: TopicConfig, latest: SchemaSource | None) -> LineEncode
         reader = ExampleFormat(config).configured()
     except (SchemaError, Fault) as error:
         raise ConfigError(f"the schema cannot be used: {error}") from None
-    dtypes = {key.name: key.dtype for key in reader.keys} if reader else {}
-    return LineEncoder(partial(_encode_example, dtypes), example_class())
+    return _for_example(reader) if reader else LineEncoder(partial(_encode_example, {}), example_class())
+
+
+def _for_example(reader: ExampleReader) -> LineEncoder:
+    dtypes = {key.name: key.dtype for key in reader.keys}
+    decoder = reader.decoder(Layout(reader.features), Limits(decoded_size=ByteSize(sys.maxsize)), False)
+
+    def encode(line: bytes) -> bytes:
+        body = _encode_example(dtypes, line)
+        if faults := decoder.decode(Bodies.join([body]), [decoder.compile(None)]).faults:
+            raise faults[0]
+        return body
+
+    return LineEncoder(encode, example_class())
 
 
 def _for_json(reader: JsonReader) -> LineEncoder:
     def encode(line: bytes) -> bytes:
-        parse_json(line)
+        reader.check(parse_json(line))
         return line.strip()
 
     schema_type = "AVRO" if reader.documents.is_avro else "JSON"
@@ -72,9 +91,16 @@ def _for_protobuf(reader: ProtobufReader) -> LineEncoder:
         fastavro.schemaless_writer(indexes, "long", number)  # They are zigzag varints, as Avro's are.
 
     def encode(line: bytes) -> bytes:
-        return _encode_message(message_class(), parse_json(line))
+        return _encode_message(message_class(), _parse_object(line))
 
     return LineEncoder(encode, message_class, source, indexes=indexes.getvalue())
+
+
+def _parse_object(line: bytes) -> dict[str, Any]:
+    document = parse_json(line)
+    if not isinstance(document, dict):
+        raise Fault(Reason.WRONG_TYPE, "the line is not a JSON object")
+    return document
 
 
 def _encode_message(message: Any, document: Any) -> bytes:
@@ -87,9 +113,7 @@ def _encode_message(message: Any, document: Any) -> bytes:
 
 def _encode_example(dtypes: dict[str, DType], line: bytes) -> bytes:
     """A line gives each key's value or values, or else is an Example in Protobuf's JSON mapping."""
-    document = parse_json(line)
-    if not isinstance(document, dict):
-        raise Fault(Reason.WRONG_TYPE, "the line is not a JSON object")
+    document = _parse_object(line)
     example: Any = example_class()()
     if isinstance(document.get("features"), dict):
         return _encode_message(example, document)

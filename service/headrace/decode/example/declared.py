@@ -19,7 +19,10 @@ ONE, OPTIONAL, LIST = "", " or null", "[*]"
 _VERSION = 1
 _TYPE = re.compile(r"(int64|float32|bytes)(| or null|\[\*\])")
 _DTYPES = {name: dtype for dtype, name in LIST_NAMES.items()}
-_CHOICES = "Use int64, float32 or bytes, alone or as in `int64 or null` and `int64[*]`"
+_CHOICES = (
+    "Use int64, float32 or bytes, alone or as in `int64 or null` and `int64[*]`. "
+    "A fixed length is a `shape` under features.overrides"
+)
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,12 @@ class Key:
 
 def keys_in_yaml(text: str) -> list[Key]:
     try:
-        # The base loader leaves a name such as `on` or `1` as text.
-        declared = yaml.load(text, yaml.BaseLoader)
+        # Nodes leave a name such as `on` or `1` as text, and show a name that is given twice.
+        root = yaml.compose(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise SchemaError(f"it is not YAML: {error}") from None
-    return _keys(declared)
+    pairs = root.value if isinstance(root, yaml.MappingNode) else []
+    return _keys([(name.value, type_text.value) for name, type_text in pairs])
 
 
 def keys_in_example(body: bytes) -> list[Key]:
@@ -71,15 +75,17 @@ def from_text(text: str) -> list[Key]:
     stored = json.loads(text)
     if stored["version"] > _VERSION:
         raise SchemaError("the dataset's Example keys were stored by a newer Headrace")
-    return _keys(stored["keys"])
+    return _keys(list(stored["keys"].items()))
 
 
-def _keys(declared: Any) -> list[Key]:
-    if not isinstance(declared, dict) or not declared or "" in declared:
+def _keys(declared: list[tuple[Any, Any]]) -> list[Key]:
+    if not declared or not all(name and isinstance(name, str) for name, _ in declared):
         raise SchemaError("it must give each feature's name and type, as in `label: int64`")
-    keys = []
-    for name, type_text in declared.items():
+    keys: dict[str, Key] = {}
+    for name, type_text in declared:
         if not (isinstance(type_text, str) and (match := _TYPE.fullmatch(type_text))):
             raise SchemaError(f"the type of {name!r} is not known. {_CHOICES}")
-        keys.append(Key(name, DType(match[1]), match[2]))
-    return keys
+        if name in keys:
+            raise SchemaError(f"{name!r} is declared twice")
+        keys[name] = Key(name, DType(match[1]), match[2])
+    return list(keys.values())

@@ -6,13 +6,14 @@ or to choose between the branches of a union that share a JSON type.
 
 from collections.abc import Callable, Collection
 from itertools import chain, repeat
-from operator import eq, is_not
+from operator import eq, is_, is_not
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from headrace.decode.dropped import MAX_DROPPED_KEYS
-from headrace.decode.json import scalars
+from headrace.decode.json import choosing, scalars
 from headrace.decode.json.gathering import Gathering, Items
 from headrace.decode.json.shapes import (
     JSON_NAMES,
@@ -23,9 +24,8 @@ from headrace.decode.json.shapes import (
     Record,
     Scalar,
     Shape,
-    Single,
     Union,
-    holds,
+    accepted_types,
 )
 from headrace.errors import Fault, Reason
 from headrace.features.layout import Layout
@@ -57,14 +57,8 @@ def gatherer(shape: Shape, place: Place, layout: Layout) -> Gatherer:
             gather = _map(shape, place, layout)
         case _:
             gather = _leaf(shape, place, layout)
-    types, expected = _accepted_types(shape), JSON_NAMES.get(shape.json_type, "any value")
+    types, expected = accepted_types(shape), JSON_NAMES.get(shape.json_type, "any value")
     return lambda items, gathering: gather(_checked(items, types, expected, place, gathering), gathering)
-
-
-def _accepted_types(shape: Single) -> frozenset[type]:
-    """An integer may be written as 5.0."""
-    types = {each for each in JSON_NAMES if holds(shape, each)}
-    return frozenset(types | {float} if shape.json_type is int else types)
 
 
 def _checked(
@@ -111,7 +105,12 @@ def _leaf(shape: Scalar | Opaque, place: Place, layout: Layout) -> Gatherer:
 def _record(shape: Record, place: Place, layout: Layout) -> Gatherer:
     known = {member.key for member in shape.members}
     members = [
-        (member.key, member.default, gatherer(member.shape, place.field(member.key), layout))
+        (
+            member.key,
+            member.default,
+            _default_bytes(member.default),
+            gatherer(member.shape, place.field(member.key), layout),
+        )
         for member in shape.members
         if is_chosen(member.shape, place.field(member.key), layout)
     ]
@@ -119,11 +118,18 @@ def _record(shape: Record, place: Place, layout: Layout) -> Gatherer:
     def gather(items: Items, gathering: Gathering) -> None:
         if not known.issuperset(chain.from_iterable(items.values)):
             _note_extra_keys(items, known, place, gathering)
-        for key, default, gather_member in members:
+        for key, default, default_bytes, gather_member in members:
             values = list(map(dict.get, items.values, repeat(key), repeat(default)))
+            if default_bytes:
+                gathering.spend(default_bytes * sum(map(is_, values, repeat(default))))
             gather_member(items.with_values(values), gathering)
 
     return gather
+
+
+def _default_bytes(default: Any) -> int:
+    """A long default can make a short message decode to a great size."""
+    return len(msgspec.json.encode(default)) if default and isinstance(default, str | list | dict) else 0
 
 
 def _note_extra_keys(items: Items, known: Collection[str], place: Place, gathering: Gathering) -> None:
@@ -190,7 +196,7 @@ def _split_nulls(items: Items, _: Gathering) -> list[Items]:
 
 def _splitter(union: Union, place: Place) -> Callable[[Items, Gathering], list[Items]]:
     shapes = [shape for _, shape in union.branches]
-    candidates = {each: found for each in JSON_NAMES if (found := _candidates(shapes, each))}
+    candidates = {each: found for each in JSON_NAMES if (found := choosing.candidates(shapes, each))}
     types = frozenset(candidates.keys() | {_NULL} if union.nullable else candidates)
     expected = " or ".join(name for name, _ in union.branches)
     firsts = {json_type: found[0] for json_type, found in candidates.items()}
@@ -198,31 +204,18 @@ def _splitter(union: Union, place: Place) -> Callable[[Items, Gathering], list[I
 
     def choose(value: Any) -> int:
         found = candidates.get(type(value), [_NO_BRANCH])
-        return next((index for index in found if _suits(shapes[index], value)), found[0])
+        return found[0] if len(found) == 1 else choosing.best(shapes, found, value)
 
     def split(items: Items, gathering: Gathering) -> list[Items]:
         items = _checked(items, types, expected, place, gathering)
         if contested:
-            choices = [_NO_BRANCH if value is None else choose(value) for value in items.values]
+            choices = list(map(choose, items.values))
+            fitting = [choice != choosing.NO_FIT for choice in choices]
+            _refuse(
+                items, fitting, lambda _: f"{place.name} fits no branch of its union: {expected}", gathering
+            )
         else:
             choices = list(map(firsts.get, map(type, items.values), repeat(_NO_BRANCH)))
         return [items.where(list(map(eq, choices, repeat(index)))) for index in range(len(shapes))]
 
     return split
-
-
-def _candidates(shapes: list[Single], json_type: type) -> list[int]:
-    """The branches that might take a value of that type, those of exactly that type first."""
-    found = [index for index, shape in enumerate(shapes) if json_type in _accepted_types(shape) - {_NULL}]
-    return sorted(found, key=lambda index: shapes[index].json_type is not json_type)
-
-
-def _suits(shape: Single, value: Any) -> bool:
-    if isinstance(shape, Scalar):
-        return scalars.fits(scalars.converter(shape), value)
-    if isinstance(shape, Array) and not isinstance(shape.items, Union):
-        return _accepted_types(shape.items).issuperset(map(type, value))
-    return not isinstance(shape, Record) or all(
-        not member.required if (found := value.get(member.key)) is None else member.constant in (None, found)
-        for member in shape.members
-    )

@@ -20,6 +20,7 @@ from headrace.features.batch import Batch
 from headrace.features.layout import Layout
 from headrace.features.places import Place
 from headrace.kernels.columns import ITEM_BYTES, ROWS
+from headrace.kernels.jit import Ints
 
 # Parsed JSON takes many times the memory of its text, so only this much is parsed at a time.
 _TEXT_BYTES_AT_ONCE = 4 * 2**20
@@ -50,7 +51,7 @@ class JsonDecoder:
 
     def _decode_first(self, count: int, bodies: Bodies, plans: Sequence[DroppedKeys]) -> Rows:
         indexes, documents, faults = parse_bodies(bodies, np.flatnonzero(bodies.plans[:count] != SKIP))
-        while (gathering := self._columns(documents)).faults:
+        while (gathering := self._columns(documents, bodies, indexes)).faults:
             faults |= {int(indexes[row]): fault for row, fault in gathering.faults.items()}
             good = np.isin(np.arange(len(indexes)), list(gathering.faults), invert=True)
             indexes, documents = indexes[good], list(compress(documents, good))
@@ -58,8 +59,9 @@ class JsonDecoder:
             plans[bodies.plans[indexes[row]]].add(name)
         return Rows(Batch.from_columns(self._layout, len(documents), gathering.columns), faults, count)
 
-    def _columns(self, documents: list[Any]) -> Gathering:
+    def _columns(self, documents: list[Any], bodies: Bodies, indexes: Ints) -> Gathering:
         gathering = Gathering(self._limits.decoded_size)
+        gathering.spend(int((bodies.ends - bodies.starts)[indexes].sum()))  # Their strings take no more.
         gathering.spend(len(documents) * int(self._layout.levels[ROWS, ITEM_BYTES]))
         self._gather(Items.top_level(documents), gathering)
         return gathering

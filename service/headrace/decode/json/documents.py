@@ -71,6 +71,8 @@ def _parse(name: str, text: str) -> Any:
 
 
 def _is_avro(document: Any) -> bool:
-    if isinstance(document, dict):
-        return document.get("type") in _ONLY_IN_AVRO or isinstance(document.get("items"), str)
-    return isinstance(document, list | str)
+    if isinstance(document, list):
+        return True
+    while isinstance(document, dict) and document.get("type") == "array":
+        document = document.get("items")
+    return document.get("type") in _ONLY_IN_AVRO if isinstance(document, dict) else isinstance(document, str)

@@ -1,20 +1,25 @@
 """JSON, as the topic decoder sees it."""
 
+import sys
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.defaults import null_default
 from headrace.decode.format import SchemaSource
-from headrace.decode.json.columns import gatherer
+from headrace.decode.json.columns import Gatherer, gatherer
 from headrace.decode.json.decoder import JsonDecoder
 from headrace.decode.json.documents import Documents
 from headrace.decode.json.gathering import Gathering, Items
-from headrace.decode.json.shapes import Member, Record, Shape, Union
+from headrace.decode.json.shapes import Array, Map, Member, Record, Shape, Union
+from headrace.errors import SchemaError
 from headrace.features.batch import Batch
 from headrace.features.evolve import spell_default
 from headrace.features.layout import Layout
 from headrace.features.places import Place, collect_features
+
+_Keys = tuple[str, ...]
 
 
 class JsonReader:
@@ -22,6 +27,7 @@ class JsonReader:
         self.documents = documents
         self._shape = documents.shape()
         self.features = collect_features(self._shape.features(Place()))
+        _refuse_shared_arrays(self._shape)
         self.text = documents.to_text()
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
@@ -40,8 +46,46 @@ class JsonReader:
             defaults |= {name: spell_default(row[name]) for name in gathering.columns}
         return {name: default for name, default in defaults.items() if name not in existing}
 
+    def check(self, document: Any) -> None:
+        """Raise the Fault that a message with this parsed value would get."""
+        gathering = Gathering(sys.maxsize)
+        self._gather_all(Items.top_level([document]), gathering)
+        if gathering.faults:
+            raise gathering.faults[0]
+
+    @cached_property
+    def _gather_all(self) -> Gatherer:
+        return gatherer(self._shape, Place(), Layout(self.features))
+
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> JsonDecoder:
         return JsonDecoder(self.documents.shape(open_enums=True) if inferred else self._shape, layout, limits)
+
+
+def _refuse_shared_arrays(shape: Shape) -> None:
+    """Keys may hold dots and hyphens, so two arrays can get one name while their features do not."""
+    paths: dict[str, _Keys] = {}
+    for name, keys in _arrays(shape, Place(), ()):
+        if name in paths:
+            raise SchemaError(
+                f"the arrays at {list(paths[name])} and {list(keys)} would both be named {name!r}"
+            )
+        paths[name] = keys
+
+
+def _arrays(shape: Shape, place: Place, keys: _Keys) -> Iterator[tuple[str, _Keys]]:
+    match shape:
+        case Union():
+            for branch, at in shape.placed(place):
+                yield from _arrays(branch, at.present(), keys)
+        case Record():
+            for member in shape.members:
+                yield from _arrays(member.shape, place.field(member.key), (*keys, member.key))
+        case Array():
+            yield place.level_name, keys
+            yield from _arrays(shape.items, place.items(), keys)
+        case Map():
+            yield place.level_name, keys
+            yield from _arrays(shape.values, place.items().field("value"), keys)
 
 
 def _new_members(shape: Shape, place: Place, existing: Collection[str]) -> Iterator[tuple[Member, Place]]:

@@ -31,7 +31,9 @@ _KEYWORD_TYPES: dict[str, Any] = {
     "$ref": str,
     "properties": dict,
 }
-_MAX_STEPS = 20 * MAX_FEATURES
+# Finding a feature takes a few steps too, so there is room to spare.
+_STEPS_PER_FEATURE = 20
+_MAX_STEPS = 30 * MAX_FEATURES
 
 Parts = list[Schema]
 """Schemas that all describe the same value."""
@@ -67,6 +69,7 @@ class _Translator:
                 self._spend(len(branches))
                 if all(single != earlier for _, earlier in branches):
                     branches.append((self._name(parts) if isinstance(single, Record) else type_name, single))
+                    self._spend(_STEPS_PER_FEATURE if isinstance(single, Scalar | Opaque) else 0)
         return union_of(_numbered(branches), nullable or not branches)
 
     def _alternatives(self, schema: Any, depth: int) -> list[Parts]:
@@ -117,10 +120,15 @@ class _Translator:
         required = {str(key) for keys in _values(parts, "required") if isinstance(keys, list) for key in keys}
         return Record(
             tuple(
-                Member(key, self.shape(schemas, outer, key not in required), constant=_constant(schemas))
+                Member(key, self.shape(schemas, outer, key not in required), constant=self._constant(schemas))
                 for key, schemas in properties.items()
             )
         )
+
+    def _constant(self, schemas: list[Any]) -> Any:
+        schemas = [*schemas, *(self._references.follow(each) for each in schemas if _values([each], "$ref"))]
+        only_choices = [choices[0] for choices in _values(schemas, "enum") if len(choices) == 1]
+        return next(iter(_values(schemas, "const") + only_choices), None)
 
     def _name(self, parts: Parts) -> str:
         names = (self._names.get(id(part)) or part.get("title") for part in parts if "properties" in part)
@@ -146,11 +154,6 @@ def _values(parts: Iterable[Any], keyword: str) -> list[Any]:
 
 def _gives_types(schemas: Iterable[Any]) -> bool:
     return any(isinstance(schema, dict) and schema.keys() & _GIVE_TYPES for schema in schemas)
-
-
-def _constant(schemas: list[Any]) -> Any:
-    only_choices = [choices[0] for choices in _values(schemas, "enum") if len(choices) == 1]
-    return next(iter(_values(schemas, "const") + only_choices), None)
 
 
 def _type_names(parts: Parts) -> list[str]:

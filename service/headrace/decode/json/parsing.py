@@ -6,23 +6,31 @@ import msgspec
 import numpy as np
 
 from headrace.decode.format import Bodies
+from headrace.decode.json.nesting import too_deep
 from headrace.errors import Fault, Reason
+from headrace.features.places import MAX_NESTING
 from headrace.kernels.jit import Ints
 
 _parse = msgspec.json.Decoder().decode
-_UNPARSABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_UNPARSABLE = (msgspec.DecodeError, UnicodeDecodeError)
 _SYNTAX_REASONS = {"truncated": Reason.TRUNCATED, "trailing characters": Reason.TRAILING_BYTES}
 
 
 def parse_json(text: bytes) -> Any:
-    try:
-        return _parse(text)
-    except _UNPARSABLE as error:
-        raise _syntax_fault(error) from None
+    _, documents, faults = parse_bodies(Bodies.join([text]), np.arange(1))
+    if faults:
+        raise faults[0]
+    return documents[0]
 
 
 def parse_bodies(bodies: Bodies, indexes: Ints) -> tuple[Ints, list[Any], dict[int, Fault]]:
     """Return (the indexes of the bodies that parse, their documents, the others' faults)."""
+    is_deep = too_deep(bodies.data, bodies.starts[indexes], bodies.ends[indexes])
+    deep = dict.fromkeys(
+        indexes[is_deep].tolist(),
+        Fault(Reason.OVER_LIMIT, f"the JSON is nested past the limit of {MAX_NESTING} levels"),
+    )
+    indexes = indexes[~is_deep]
     spans = map(slice, bodies.starts[indexes].tolist(), bodies.ends[indexes].tolist())
     parsed = map(_parse, map(bodies.data.__getitem__, spans))
     documents: list[Any] = []
@@ -30,14 +38,12 @@ def parse_bodies(bodies: Bodies, indexes: Ints) -> tuple[Ints, list[Any], dict[i
     while True:
         try:
             documents.extend(parsed)  # It keeps what it has so far, and `parsed` goes on after the failure.
-            return indexes[np.isin(indexes, list(faults), invert=True)], documents, faults
+            return indexes[np.isin(indexes, list(faults), invert=True)], documents, faults | deep
         except _UNPARSABLE as error:
             faults[int(indexes[len(documents) + len(faults)])] = _syntax_fault(error)
 
 
 def _syntax_fault(error: Exception) -> Fault:
-    if isinstance(error, RecursionError):
-        return Fault(Reason.OVER_LIMIT, "the JSON is nested too deeply to parse")
     if isinstance(error, UnicodeDecodeError):
         return Fault(Reason.MALFORMED, "the JSON is not UTF-8")
     reasons = (reason for words, reason in _SYNTAX_REASONS.items() if words in str(error))

@@ -14,7 +14,7 @@ from headrace.decode.json.shapes import Kind, Opaque, Scalar
 
 Converter = Callable[[list[Any]], NDArray[Any]]
 
-MISFITS = (ValueError, OverflowError, RecursionError)
+MISFITS = (ValueError, OverflowError)
 
 _FIRST_INEXACT_DOUBLE = 2**53
 

@@ -137,3 +137,10 @@ def union_of(branches: list[tuple[str, Single]], nullable: bool) -> Shape:
 def holds(shape: Single, json_type: type) -> bool:
     """Whether every value of that JSON type is of the shape's type."""
     return shape.json_type in (json_type, object) or (shape.json_type, json_type) == (float, int)
+
+
+def accepted_types(shape: Single) -> frozenset[type]:
+    """A number may be written as 5, and an integer as 5.0."""
+    if shape.json_type is object:
+        return frozenset(JSON_NAMES)
+    return frozenset({int, float} if shape.json_type in (int, float) else {shape.json_type})

@@ -1,13 +1,12 @@
 """Compiles a plan: the reader's fields, each read as the writer's field of the same number encodes it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from google.protobuf.descriptor import Descriptor, EnumDescriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from headrace.decode.protobuf import kernel
-from headrace.decode.protobuf.kernel import NONE
+from headrace.decode.protobuf import plan
+from headrace.decode.protobuf.descriptors import name_in_package
+from headrace.decode.protobuf.plan import NONE, ProtobufPlan
 from headrace.decode.protobuf.sites import Scope, Site, as_int64, is_map_entry, is_repeated
 from headrace.errors import IncompatibleSchema, SchemaError
 from headrace.features.feature import Feature
@@ -15,50 +14,40 @@ from headrace.features.layout import Layout
 from headrace.features.places import MAX_FEATURES
 from headrace.kernels import wire
 from headrace.kernels.columns import NO_SLOT
-from headrace.kernels.jit import Ints
 
 # For each type: its name, the family within which it may change, its operation and its wire type.
 _TYPES = {
-    Field.TYPE_BOOL: ("bool", int, kernel.BOOL, wire.VARINT),
-    Field.TYPE_INT32: ("int32", int, kernel.INT32, wire.VARINT),
-    Field.TYPE_UINT32: ("uint32", int, kernel.UINT32, wire.VARINT),
-    Field.TYPE_SINT32: ("sint32", int, kernel.SINT32, wire.VARINT),
-    Field.TYPE_FIXED32: ("fixed32", int, kernel.UINT32, wire.FIXED32),
-    Field.TYPE_SFIXED32: ("sfixed32", int, kernel.INT32, wire.FIXED32),
-    Field.TYPE_INT64: ("int64", int, kernel.INT64, wire.VARINT),
-    Field.TYPE_UINT64: ("uint64", int, kernel.UINT64, wire.VARINT),
-    Field.TYPE_SINT64: ("sint64", int, kernel.SINT64, wire.VARINT),
-    Field.TYPE_FIXED64: ("fixed64", int, kernel.UINT64, wire.FIXED64),
-    Field.TYPE_SFIXED64: ("sfixed64", int, kernel.INT64, wire.FIXED64),
-    Field.TYPE_ENUM: ("enum", int, kernel.INT32, wire.VARINT),
-    Field.TYPE_FLOAT: ("float", float, kernel.FLOAT, wire.FIXED32),
-    Field.TYPE_DOUBLE: ("double", float, kernel.DOUBLE, wire.FIXED64),
-    Field.TYPE_STRING: ("string", bytes, kernel.TEXT, wire.DELIMITED),
-    Field.TYPE_BYTES: ("bytes", bytes, kernel.TEXT, wire.DELIMITED),
-    Field.TYPE_MESSAGE: ("message", bytes, kernel.CAPTURE, wire.DELIMITED),
-    Field.TYPE_GROUP: ("group", bytes, kernel.CAPTURE, wire.START_GROUP),
+    Field.TYPE_BOOL: ("bool", int, plan.BOOL, wire.VARINT),
+    Field.TYPE_INT32: ("int32", int, plan.INT32, wire.VARINT),
+    Field.TYPE_UINT32: ("uint32", int, plan.UINT32, wire.VARINT),
+    Field.TYPE_SINT32: ("sint32", int, plan.SINT32, wire.VARINT),
+    Field.TYPE_FIXED32: ("fixed32", int, plan.UINT32, wire.FIXED32),
+    Field.TYPE_SFIXED32: ("sfixed32", int, plan.INT32, wire.FIXED32),
+    Field.TYPE_INT64: ("int64", int, plan.INT64, wire.VARINT),
+    Field.TYPE_UINT64: ("uint64", int, plan.UINT64, wire.VARINT),
+    Field.TYPE_SINT64: ("sint64", int, plan.SINT64, wire.VARINT),
+    Field.TYPE_FIXED64: ("fixed64", int, plan.UINT64, wire.FIXED64),
+    Field.TYPE_SFIXED64: ("sfixed64", int, plan.INT64, wire.FIXED64),
+    Field.TYPE_ENUM: ("enum", int, plan.INT32, wire.VARINT),
+    Field.TYPE_FLOAT: ("float", float, plan.FLOAT, wire.FIXED32),
+    Field.TYPE_DOUBLE: ("double", float, plan.DOUBLE, wire.FIXED64),
+    Field.TYPE_STRING: ("string", bytes, plan.TEXT, wire.DELIMITED),
+    Field.TYPE_BYTES: ("bytes", bytes, plan.TEXT, wire.DELIMITED),
+    Field.TYPE_MESSAGE: ("message", bytes, plan.CAPTURE, wire.DELIMITED),
+    Field.TYPE_GROUP: ("group", bytes, plan.CAPTURE, wire.START_GROUP),
 }
 _MAP_KEY_NUMBER = 1
 _REMEDY = "Exclude the feature, or give the changed field a new number"
 
 
-@dataclass(frozen=True)
-class ProtobufPlan:
-    code: Ints
-    constants: bytes
-    names: dict[int, str]
-    """The field that each row of the code is about."""
-    dropped_fields: tuple[str, ...]
-
-
 def compile_plan(writer: Descriptor, reader: Descriptor, layout: Layout, inferred: bool) -> ProtobufPlan:
-    if writer.name != reader.name:
+    if name_in_package(writer) != name_in_package(reader):
         raise IncompatibleSchema(
-            f"the message is a {writer.full_name}, and the dataset holds {reader.full_name}. "
+            f"the message's type is {writer.full_name}, and the dataset holds {reader.full_name}. "
             "`message_type` chooses the type of a new dataset"
         )
     compiler = _Compiler(layout, inferred)
-    root = compiler.add_row({kernel.OP: kernel.MESSAGE})
+    root = compiler.add_row({plan.OP: plan.MESSAGE})
     compiler.names[root] = "the message"
     compiler.message(root, Scope(reader), writer)
     code = np.array(compiler.rows, np.int64)
@@ -75,7 +64,7 @@ class _Compiler:
         self._enums: dict[tuple[EnumDescriptor, EnumDescriptor], dict[int, int]] = {}
 
     def add_row(self, cells: dict[int, int]) -> int:
-        self.rows.append([cells.get(column, NONE) for column in range(kernel.PLAN_COLUMNS)])
+        self.rows.append([cells.get(column, NONE) for column in range(plan.PLAN_COLUMNS)])
         return len(self.rows) - 1
 
     def message(self, row: int, scope: Scope, writer: Descriptor) -> None:
@@ -86,10 +75,10 @@ class _Compiler:
             None: NONE
         }
         for site in sites:
-            self.add_row({kernel.PARENT: row, kernel.ONEOF: oneofs[site.field.containing_oneof]})
-        self._set(row, {kernel.FIRST: first, kernel.LAST: len(self.rows)})
+            self.add_row({plan.PARENT: row, plan.ONEOF: oneofs[site.field.containing_oneof]})
+        self._set(row, {plan.FIRST: first, plan.LAST: len(self.rows)})
         self._defaults(scope)
-        self._set(row, {kernel.LAST_DEFAULT: len(self.rows)})
+        self._set(row, {plan.LAST_DEFAULT: len(self.rows)})
         for index, site in enumerate(sites):
             self._field(first + index, site, writer.fields_by_number.get(site.field.number, site.field))
 
@@ -106,34 +95,34 @@ class _Compiler:
 
     def _field(self, row: int, site: Site, written: Field) -> None:
         read = site.field
-        if self._is_chosen(site) or self._role(read) == kernel.MAP_KEY:
+        if self._is_chosen(site) or self._role(read) == plan.MAP_KEY:
             _check_readable(site, written)
         elif _TYPES[written.type][1] != _TYPES[read.type][1]:
             read = written  # It only has to be recognized.
         op, wire_type = _TYPES[written.type][2:]
         self.names[row] = site.name
         cells = {
-            kernel.NUMBER: read.number,
-            kernel.OP: kernel.BOOL if read.type == Field.TYPE_BOOL else op,
-            kernel.WIRE_TYPE: wire_type,
-            kernel.SLOT: self._slot(site.value),
-            kernel.MASK_SLOT: self._slot(site.mask),
-            kernel.LEVEL: self._layout.level_by_source[site.array] if site.array else NONE,
-            kernel.ROLE: self._role(read),
+            plan.NUMBER: read.number,
+            plan.OP: plan.BOOL if read.type == Field.TYPE_BOOL else op,
+            plan.WIRE_TYPE: wire_type,
+            plan.SLOT: self._slot(site.value),
+            plan.MASK_SLOT: self._slot(site.mask),
+            plan.LEVEL: self._layout.level_by_source[site.array] if site.array else NONE,
+            plan.ROLE: self._role(read),
         }
         self._set(row, cells)
         if read.enum_type:
             self._set(row, self._enum(read.enum_type, written.enum_type if self._inferred else None))
         elif site.inner and self._is_chosen(site):
-            self._set(row, {kernel.OP: kernel.MESSAGE})
+            self._set(row, {plan.OP: plan.MESSAGE})
             self.message(row, site.inner, written.message_type or site.inner.type)
 
     @staticmethod
     def _role(field: Field) -> int:
         if is_map_entry(field.message_type):
-            return kernel.MAP_ENTRY
+            return plan.MAP_ENTRY
         is_key = is_map_entry(field.containing_type) and field.number == _MAP_KEY_NUMBER
-        return kernel.MAP_KEY if is_key else kernel.FIELD
+        return plan.MAP_KEY if is_key else plan.FIELD
 
     def _enum(self, reader: EnumDescriptor, writer: EnumDescriptor | None) -> dict[int, int]:
         """Of several names for one number, the first counts."""
@@ -144,9 +133,9 @@ class _Compiler:
             }
             first = len(self.rows)
             for number, symbol in sorted(symbols.items()):
-                self.add_row({kernel.NUMBER: number, **self._text(symbol.encode())})
-            op = kernel.CLOSED_ENUM if writer.is_closed else kernel.OPEN_ENUM
-            self._enums[reader, writer] = {kernel.OP: op, kernel.FIRST: first, kernel.LAST: len(self.rows)}
+                self.add_row({plan.NUMBER: number, **self._text(symbol.encode())})
+            op = plan.CLOSED_ENUM if writer.is_closed else plan.OPEN_ENUM
+            self._enums[reader, writer] = {plan.OP: op, plan.FIRST: first, plan.LAST: len(self.rows)}
         return self._enums[reader, writer]
 
     def _defaults(self, scope: Scope) -> None:
@@ -156,8 +145,8 @@ class _Compiler:
             slot = self._slot(site.value)
             if slot != NO_SLOT and (default := site.default) not in (None, b""):
                 cells = self._text(default) if isinstance(default, bytes) else _number(default, site.field)
-                if cells.get(kernel.NUMBER) != 0:
-                    self.add_row({kernel.OP: kernel.TEXT, kernel.SLOT: slot, **cells})
+                if cells.get(plan.NUMBER) != 0:
+                    self.add_row({plan.OP: plan.TEXT, plan.SLOT: slot, **cells})
 
     def _note_dropped(self, scope: Scope, writer: Descriptor) -> None:
         prefix = f"{scope.place.path}." if scope.place.path else ""
@@ -168,7 +157,7 @@ class _Compiler:
 
     def _text(self, text: bytes) -> dict[int, int]:
         self.constants += text
-        return {kernel.FIRST: len(self.constants) - len(text), kernel.LAST: len(self.constants)}
+        return {plan.FIRST: len(self.constants) - len(text), plan.LAST: len(self.constants)}
 
     def _slot(self, feature: Feature | None) -> int:
         return NO_SLOT if feature is None else self._layout.slot_by_source.get(feature.source, NO_SLOT)
@@ -180,8 +169,8 @@ class _Compiler:
 
 def _number(default: int | float | None, field: Field) -> dict[int, int]:
     if field.type in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE):
-        return {kernel.OP: kernel.DOUBLE, kernel.NUMBER: int(np.float64(default).view(np.int64))}
-    return {kernel.OP: _TYPES[field.type][2], kernel.NUMBER: as_int64(int(default or 0))}
+        return {plan.OP: plan.DOUBLE, plan.NUMBER: int(np.float64(default).view(np.int64))}
+    return {plan.OP: _TYPES[field.type][2], plan.NUMBER: as_int64(int(default or 0))}
 
 
 def _check_readable(site: Site, written: Field) -> None:
@@ -191,7 +180,7 @@ def _check_readable(site: Site, written: Field) -> None:
     if (
         family != read_family
         or (Field.TYPE_STRING in types and (written.message_type or read.message_type))
-        or (read.enum_type and (wire_type != wire.VARINT or op in (kernel.SINT32, kernel.SINT64)))
+        or (read.enum_type and (wire_type != wire.VARINT or op in (plan.SINT32, plan.SINT64)))
         or (family is not bytes and is_repeated(written) and not is_repeated(read))
     ):
         raise IncompatibleSchema(

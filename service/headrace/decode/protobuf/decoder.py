@@ -11,8 +11,10 @@ from headrace.decode.faults import too_large, wire_fault
 from headrace.decode.format import Bodies, Rows, SchemaSource
 from headrace.decode.link import link
 from headrace.decode.protobuf import kernel
-from headrace.decode.protobuf.compiler import ProtobufPlan, compile_plan
+from headrace.decode.protobuf.compiler import compile_plan
 from headrace.decode.protobuf.descriptors import Files
+from headrace.decode.protobuf.plan import PLAN_COLUMNS, ProtobufPlan
+from headrace.decode.protobuf.values import COUNTERS, MADE_BYTES
 from headrace.errors import Fault
 from headrace.features.builder import BatchBuilder
 from headrace.features.layout import Layout
@@ -22,9 +24,8 @@ from headrace.kernels.jit import as_bytes
 
 _FIRST_TABLE_ROWS = 256
 _TABLE_GROWTH = 4
-_MADE_PER_INPUT_BYTE = (
-    3  # An enum number of one byte has up to three digits, and longer ones fewer to a byte.
-)
+# An enum number of one byte has up to three digits, and longer ones fewer to a byte.
+_MADE_PER_INPUT_BYTE = 3
 
 
 class ProtobufDecoder:
@@ -39,21 +40,19 @@ class ProtobufDecoder:
         return compile_plan(written, self._reader, self._layout, self._inferred)
 
     def decode(self, bodies: Bodies, plans: Sequence[ProtobufPlan]) -> Rows:
-        heap, program = link(bodies, plans, kernel.PLAN_COLUMNS)
+        heap, program = link(bodies, plans, PLAN_COLUMNS)
         inputs = (as_bytes(heap), bodies.starts, bodies.ends, bodies.plans)
         limit_bytes = int(self._limits.decoded_size)
         state = np.zeros((max((len(plan.code) for plan in plans), default=0), kernel.STATE_COLUMNS), np.int64)
         made = np.empty(_MADE_PER_INPUT_BYTE * len(bodies.data), np.uint8)
-        open_groups, counters = np.empty(MAX_NESTING, np.int64), np.zeros(kernel.COUNTERS, np.int64)
+        open_groups, counters = np.empty(MAX_NESTING, np.int64), np.zeros(COUNTERS, np.int64)
         table = new_table(_FIRST_TABLE_ROWS)
 
         def step(room: BatchBuilder, body: int) -> tuple[int, int, int, int]:
             nonlocal table
+            batch = (room.arena, room.slots, room.levels)
             while True:
-                batch, scratch = (
-                    (room.arena, room.slots, room.levels),
-                    (state, table, made, open_groups, counters),
-                )
+                scratch = (state, table, made, open_groups, counters)
                 status, body, where, amount = kernel.decode_bodies(
                     program, inputs, batch, scratch, body, limit_bytes
                 )
@@ -67,6 +66,6 @@ class ProtobufDecoder:
             return wire_fault(status, plans[bodies.plans[body]].names[row])
 
         rows = self._driver.run(bodies, heap, step, explain)
-        if counters[kernel.MADE_BYTES]:
-            rows.batch.heap += made[: counters[kernel.MADE_BYTES]].tobytes()
+        if counters[MADE_BYTES]:
+            rows.batch.heap += made[: counters[MADE_BYTES]].tobytes()
         return rows

@@ -16,7 +16,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
 from headrace.decode.format import MAX_SCHEMA_BYTES, SchemaSource
-from headrace.errors import SchemaError
+from headrace.errors import Fault, Reason, SchemaError
 from headrace.text import byte_size, did_you_mean
 
 _VERSION = 1
@@ -68,11 +68,14 @@ class Files:
         raise SchemaError(f"there is no message type {name!r}{hint}")
 
     def by_indexes(self, indexes: Sequence[int]) -> Descriptor:
+        """The indexes come from a message, so wrong ones are its fault and not the schema's."""
         choices: Sequence[DescriptorProto] = self._main.message_type
         path = []
         for index in indexes:
             if not 0 <= index < len(choices):
-                raise SchemaError(f"the message indexes {list(indexes)} name no type in the schema")
+                raise Fault(
+                    Reason.BAD_INDEX, f"the message indexes {list(indexes)} name no type in its schema"
+                )
             path.append(choices[index].name)
             choices = choices[index].nested_type
         return self.by_name(self._qualified(".".join(path)))
@@ -85,7 +88,7 @@ class Files:
         references = [(file.name, _base64(file)) for file in imported if not _BUILT_IN.fullmatch(file.name)]
         choices: Sequence[DescriptorProto] = own.message_type
         indexes = []
-        for name in message.full_name.removeprefix(own.package).lstrip(".").split("."):
+        for name in name_in_package(message).split("."):
             indexes.append([choice.name for choice in choices].index(name))
             choices = choices[indexes[-1]].nested_type
         return SchemaSource(_base64(own), tuple(references), tuple(indexes))
@@ -104,6 +107,10 @@ class Files:
 
     def _qualified(self, name: str) -> str:
         return f"{self._main.package}.{name}".lstrip(".")
+
+
+def name_in_package(message: Descriptor) -> str:
+    return str(message.full_name.removeprefix(message.file.package).lstrip("."))
 
 
 def _read_set(path: Path) -> Sequence[FileDescriptorProto]:
@@ -131,7 +138,8 @@ def _from_base64(name: str, text: str) -> FileDescriptorProto:
             "the registry's schema is not a serialized Protobuf descriptor: it has another type, "
             "or the registry ignores `format=serialized`"
         ) from None
-    file.name = name or file.name or _UNNAMED_FILE
+    if name or not file.name:
+        file.name = name or _UNNAMED_FILE
     return file
 
 
@@ -142,6 +150,8 @@ def _with_imports(
     files, unvisited = dict(wanted), list(wanted.values())
     while unvisited:
         importer = unvisited.pop()
+        if not all(isinstance(name, str) for name in (importer.name, *importer.dependency)):
+            raise SchemaError("a file name in the descriptors is not UTF-8")  # The library then gives bytes.
         for name in importer.dependency:
             if name not in files:
                 files[name] = (others or {}).get(name) or _built_in(name, importer.name)

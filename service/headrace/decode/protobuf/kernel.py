@@ -5,29 +5,51 @@ one: another member of a oneof, a map key that comes again, more of a message th
 first pass notes those by their position, and such a message is rolled back and read again with the notes.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from headrace.decode.driver import BATCH_FULL, FINISHED, NEEDS_ROOM
 from headrace.decode.format import SKIP
+from headrace.decode.protobuf.plan import (
+    CAPTURE,
+    CLOSED_ENUM,
+    FIRST,
+    FLOAT,
+    LAST,
+    LAST_DEFAULT,
+    LEVEL,
+    MAP_ENTRY,
+    MAP_KEY,
+    MASK_SLOT,
+    MESSAGE,
+    NONE,
+    NUMBER,
+    ONEOF,
+    OP,
+    OPEN_ENUM,
+    PARENT,
+    ROLE,
+    ROOT,
+    SLOT,
+    TEXT,
+    WIRE_TYPE,
+)
+from headrace.decode.protobuf.values import (
+    BATCH_BYTES,
+    MADE_BYTES,
+    MESSAGE_BYTES,
+    NOTES,
+    PASS,
+    SERIALS,
+    Job,
+    make_digits,
+    put_number,
+    put_text,
+    read_number,
+)
 from headrace.kernels import columns, hash_table, wire
-from headrace.kernels.columns import CAPACITY, COUNT, FLOAT32, FLOAT64, ITEM_BYTES, KIND, NO_SLOT, ROWS
+from headrace.kernels.columns import CAPACITY, COUNT, FLOAT32, ITEM_BYTES, KIND, NO_SLOT, ROWS
 from headrace.kernels.jit import Bytes, Ints, helper, kernel
-from headrace.kernels.memory import copy, load, store
-from headrace.kernels.varint import CUT_SHORT, read_varint, shift_right, unzigzag
-
-# A plan has a row for each field at each place. FIRST up to LAST are the rows of a message's fields or of an
-# enum's symbols, sorted by NUMBER, and a message's defaults follow its fields up to LAST_DEFAULT. In the row
-# of a symbol or a default they are text in the constants; a default that is a number is held in NUMBER.
-NUMBER, OP, WIRE_TYPE, SLOT, MASK_SLOT, LEVEL, ONEOF, ROLE, PARENT, FIRST, LAST, LAST_DEFAULT = range(12)
-PLAN_COLUMNS = 12
-ROOT = 0
-NONE = -1
-
-BOOL, INT32, UINT32, SINT32, INT64, UINT64, SINT64, FLOAT, DOUBLE = range(9)
-OPEN_ENUM, CLOSED_ENUM, TEXT, CAPTURE, MESSAGE = range(9, 14)
-FIELD, MAP_ENTRY, MAP_KEY = range(3)
+from headrace.kernels.memory import copy, store
 
 # No type is inside itself in a plan, so a row of state for each of its rows stands in for a stack. Each
 # message that is entered gets a new SERIAL, and state is stale unless its OWNER is the parent's.
@@ -35,9 +57,6 @@ _OWNER, _SERIAL, _ITEM, _START, _END, _RESUME, _KEY, _KEY_BYTES, _REFUSED, _MAP 
 _SIZE, _CURSOR = _END, _ITEM  # Of a capture.
 _CASE_OWNER, _CASE, _CASE_START, _CASE_FROM = range(10, 14)  # In the row of a oneof's first member.
 STATE_COLUMNS = 14
-
-BATCH_BYTES, MESSAGE_BYTES, MADE_BYTES, _SERIALS, _PASS, _NOTES = range(6)
-COUNTERS = 6
 
 # Kinds of note. The hash table's other groups are maps, by the serial of their first entry.
 _SUPERSEDED, _LAST_CASE_AT, _CAPTURED_BYTES = -1, -2, -3
@@ -47,25 +66,6 @@ _OK = FINISHED
 TOO_LARGE, NEEDS_TABLE = -10, -11
 
 _FIRST_PASS, _SECOND_PASS = range(2)
-_LOW_32_BITS = 0xFFFFFFFF
-_FLOAT_BYTES = 4
-_DECIMAL_BASE, _ZERO, _MINUS = 10, ord("0"), ord("-")
-
-
-class _Job(NamedTuple):
-    plan: Ints
-    constants: int
-    data: Bytes
-    arena: Bytes
-    slots: Ints
-    levels: Ints
-    state: Ints
-    table: Ints
-    made: Bytes
-    """Bytes that no message holds in one piece. They will follow `data` in the heap."""
-    open_groups: Ints
-    counters: Ints
-    limit_bytes: int
 
 
 @helper
@@ -82,74 +82,20 @@ def _find(plan: Ints, parent: int, number: int) -> int:
 
 
 @helper
-def _note(job: _Job, kind: int, at: int, value: int) -> None:
+def _note(job: Job, kind: int, at: int, value: int) -> None:
     hash_table.put(job.table, job.data, (kind, at, 0), value)
-    job.counters[_NOTES] += 1
+    job.counters[NOTES] += 1
 
 
 @helper
-def _noted(job: _Job, kind: int, at: int) -> int:
-    if job.counters[_PASS] == _FIRST_PASS:
+def _noted(job: Job, kind: int, at: int) -> int:
+    if job.counters[PASS] == _FIRST_PASS:
         return hash_table.ABSENT
     return hash_table.get(job.table, job.data, (kind, at, 0))
 
 
 @helper
-def _read_number(data: Bytes, pos: int, end: int, op: int, wire_type: int) -> tuple[int, int]:
-    """Return (the value, or the bits of a real number; next position)."""
-    if wire_type == wire.VARINT:
-        bits, pos = read_varint(data, pos, end)
-    elif wire_type == wire.FIXED32 and end - pos >= wire.FIXED32_BYTES:
-        bits, pos = load(data, pos, np.int32), pos + wire.FIXED32_BYTES
-    elif wire_type == wire.FIXED64 and end - pos >= wire.FIXED64_BYTES:
-        bits, pos = load(data, pos, np.int64), pos + wire.FIXED64_BYTES
-    else:
-        return 0, CUT_SHORT
-    if op in (INT32, OPEN_ENUM, CLOSED_ENUM):
-        return int(np.int32(bits)), pos
-    if op in (UINT32, SINT32):
-        bits &= _LOW_32_BITS
-    return unzigzag(bits) if op in (SINT32, SINT64) else int(bits != 0) if op == BOOL else bits, pos
-
-
-@helper
-def _put_number(job: _Job, op: int, slot: int, item: int, bits: int) -> None:
-    if op == FLOAT:
-        real = float(np.int32(bits).view(np.float32))
-    elif op == DOUBLE:
-        real = float(np.int64(bits).view(np.float64))
-    elif op == UINT64 and bits < 0 and job.slots[slot, KIND] in (FLOAT32, FLOAT64):
-        real = 2.0 * (shift_right(bits, 1) | bits & 1)
-    else:
-        columns.put_integer(job.arena, job.slots, slot, item, bits)
-        return
-    columns.put_real(job.arena, job.slots, slot, item, real)
-
-
-@helper
-def _put_text(job: _Job, slot: int, item: int, start: int, end: int) -> None:
-    columns.put_span(job.arena, job.slots, slot, item, start, end - start)
-    job.counters[MESSAGE_BYTES] += end - start
-
-
-@helper
-def _make_digits(job: _Job, number: int) -> tuple[int, int]:
-    """Spell a number that has no symbol, and return where in the heap it starts and ends."""
-    start = job.counters[MADE_BYTES]
-    end, rest = start + (number < 0) + 1, abs(number) // _DECIMAL_BASE
-    while rest:
-        end, rest = end + 1, rest // _DECIMAL_BASE
-    store(job.made, start, np.uint8(_MINUS))
-    rest = abs(number)
-    for pos in range(end - 1, start + (number < 0) - 1, -1):
-        store(job.made, pos, np.uint8(_ZERO + rest % _DECIMAL_BASE))
-        rest //= _DECIMAL_BASE
-    job.counters[MADE_BYTES] = end
-    return len(job.data) + start, len(job.data) + end
-
-
-@helper
-def _is_first(job: _Job, row: int) -> bool:
+def _is_first(job: Job, row: int) -> bool:
     """Whether this is the field's first occurrence in its message."""
     owner = job.state[job.plan[row, PARENT], _SERIAL]
     first: bool = job.state[row, _OWNER] != owner
@@ -158,7 +104,7 @@ def _is_first(job: _Job, row: int) -> bool:
 
 
 @helper
-def _capture(job: _Job, row: int, at: int, item: int, start: int, end: int) -> None:
+def _capture(job: Job, row: int, at: int, item: int, start: int, end: int) -> None:
     """The occurrences of a message, end to end, are the encoding of their merger."""
     state, size = job.state[row], end - start
     if _is_first(job, row) or job.plan[row, LEVEL] != NONE:
@@ -166,8 +112,8 @@ def _capture(job: _Job, row: int, at: int, item: int, start: int, end: int) -> N
         state[_START], state[_SIZE], state[_CURSOR] = at, 0, made if total else NONE
         job.counters[MADE_BYTES] += total
         first = len(job.data) + made if total else start
-        _put_text(job, job.plan[row, SLOT], item, first, first + max(total, size))
-    elif job.counters[_PASS] == _FIRST_PASS:
+        put_text(job, job.plan[row, SLOT], item, first, first + max(total, size))
+    elif job.counters[PASS] == _FIRST_PASS:
         _note(job, _CAPTURED_BYTES, state[_START], state[_SIZE] + size)
     state[_SIZE] += size
     if state[_CURSOR] != NONE:
@@ -176,13 +122,13 @@ def _capture(job: _Job, row: int, at: int, item: int, start: int, end: int) -> N
 
 
 @helper
-def _is_cleared_later(job: _Job, row: int, at: int) -> bool:
+def _is_cleared_later(job: Job, row: int, at: int) -> bool:
     """Only the last run of one member of a oneof counts."""
     oneof, owner = job.state[job.plan[row, ONEOF]], job.state[job.plan[row, PARENT], _SERIAL]
     if oneof[_CASE_OWNER] != owner:
         oneof[_CASE_OWNER], oneof[_CASE_START] = owner, at
         oneof[_CASE_FROM] = _noted(job, _LAST_CASE_AT, at)
-    elif oneof[_CASE] != row and job.counters[_PASS] == _FIRST_PASS:
+    elif oneof[_CASE] != row and job.counters[PASS] == _FIRST_PASS:
         _note(job, _LAST_CASE_AT, oneof[_CASE_START], at)
         job.state[row, _OWNER] = NONE
     oneof[_CASE] = row
@@ -190,7 +136,7 @@ def _is_cleared_later(job: _Job, row: int, at: int) -> bool:
 
 
 @helper
-def _add_items(job: _Job, level: int, parent_item: int, count: int) -> tuple[int, int]:
+def _add_items(job: Job, level: int, parent_item: int, count: int) -> tuple[int, int]:
     """Return (status, the first new item or else the capacity that is needed)."""
     job.counters[MESSAGE_BYTES] += count * job.levels[level, ITEM_BYTES]
     if job.counters[MESSAGE_BYTES] > job.limit_bytes:
@@ -201,23 +147,23 @@ def _add_items(job: _Job, level: int, parent_item: int, count: int) -> tuple[int
 
 
 @helper
-def _begin_message(job: _Job, row: int, at: int, item: int) -> None:
+def _begin_message(job: Job, row: int, at: int, item: int) -> None:
     plan, state = job.plan, job.state[row]
-    job.counters[_SERIALS] += 1
-    state[_SERIAL], state[_ITEM], state[_START] = job.counters[_SERIALS], item, at
+    job.counters[SERIALS] += 1
+    state[_SERIAL], state[_ITEM], state[_START] = job.counters[SERIALS], item, at
     state[_KEY] = state[_KEY_BYTES] = state[_REFUSED] = 0
     for default in range(plan[row, LAST], plan[row, LAST_DEFAULT]):
         slot = plan[default, SLOT]
         if plan[default, OP] == TEXT:
-            _put_text(
+            put_text(
                 job, slot, item, job.constants + plan[default, FIRST], job.constants + plan[default, LAST]
             )
         else:
-            _put_number(job, plan[default, OP], slot, item, plan[default, NUMBER])
+            put_number(job, plan[default, OP], slot, item, plan[default, NUMBER])
 
 
 @helper
-def _end_map_entry(job: _Job, row: int) -> None:
+def _end_map_entry(job: Job, row: int) -> None:
     """An entry supersedes an earlier one with its key, unless its value is outside a closed enum."""
     state = job.state[row]
     superseded = state[_START]
@@ -229,7 +175,7 @@ def _end_map_entry(job: _Job, row: int) -> None:
 
 
 @helper
-def _put_value(job: _Job, row: int, at: int, item: int, bits: int, symbol: int, end: int) -> None:
+def _put_value(job: Job, row: int, at: int, item: int, bits: int, symbol: int, end: int) -> None:
     """For text, `bits` is where it starts."""
     op, slot = job.plan[row, OP], job.plan[row, SLOT]
     if job.plan[row, ROLE] == MAP_KEY:
@@ -238,26 +184,26 @@ def _put_value(job: _Job, row: int, at: int, item: int, bits: int, symbol: int, 
     if slot == NO_SLOT:
         return
     if op < OPEN_ENUM:
-        _put_number(job, op, slot, item, bits)
+        put_number(job, op, slot, item, bits)
     elif op == TEXT:
-        _put_text(job, slot, item, bits, end)
+        put_text(job, slot, item, bits, end)
     elif op == CAPTURE:
         _capture(job, row, at, item, bits, end)
     elif symbol == NONE:
-        start, end = _make_digits(job, bits)
-        _put_text(job, slot, item, start, end)
+        start, end = make_digits(job, bits)
+        put_text(job, slot, item, start, end)
     else:
-        _put_text(
+        put_text(
             job, slot, item, job.constants + job.plan[symbol, FIRST], job.constants + job.plan[symbol, LAST]
         )
 
 
 @helper
-def _read_value(job: _Job, row: int, pos: int, end: int) -> tuple[int, int, int]:
+def _read_value(job: Job, row: int, pos: int, end: int) -> tuple[int, int, int]:
     """Return (a number, or where the contents start; where they end; next position)."""
     op, wire_type = job.plan[row, OP], job.plan[row, WIRE_TYPE]
     if op < TEXT:
-        bits, pos = _read_number(job.data, pos, end, op, wire_type)
+        bits, pos = read_number(job.data, pos, end, op, wire_type)
         return bits, pos, pos
     if wire_type == wire.DELIMITED:
         start, pos = wire.read_delimited(job.data, pos, end)
@@ -267,7 +213,7 @@ def _read_value(job: _Job, row: int, pos: int, end: int) -> tuple[int, int, int]
 
 
 @helper
-def _place(job: _Job, node: int, row: int, at: int, bits: int, end: int) -> tuple[int, int, bool]:
+def _place(job: Job, node: int, row: int, at: int, bits: int, end: int) -> tuple[int, int, bool]:
     """Give a value its item. Return (status, amount, whether it is a message to be entered)."""
     field, item, symbol = job.plan[row], job.state[node, _ITEM], int(NONE)
     if field[OP] in (OPEN_ENUM, CLOSED_ENUM):
@@ -298,7 +244,7 @@ def _place(job: _Job, node: int, row: int, at: int, bits: int, end: int) -> tupl
 
 @helper
 def _read_other(
-    job: _Job, node: int, row: int, number: int, wire_type: int, pos: int, end: int
+    job: Job, node: int, row: int, number: int, wire_type: int, pos: int, end: int
 ) -> tuple[int, int, int, int]:
     """A packed field, or an unknown one. Return (status, amount, next position, where packed values end)."""
     if (
@@ -311,16 +257,16 @@ def _read_other(
         return min(pos, _OK), 0, pos, 0
     start, end = wire.read_delimited(job.data, pos, end)
     slot, size = job.plan[row, SLOT], end - start
-    if end < 0 or job.plan[row, OP] != FLOAT or job.slots[slot, KIND] != FLOAT32 or size % _FLOAT_BYTES:
+    if end < 0 or job.plan[row, OP] != FLOAT or job.slots[slot, KIND] != FLOAT32 or size % wire.FIXED32_BYTES:
         return min(end, _OK), 0, start, end
-    status, first = _add_items(job, job.plan[row, LEVEL], job.state[node, _ITEM], size // _FLOAT_BYTES)
+    status, first = _add_items(job, job.plan[row, LEVEL], job.state[node, _ITEM], size // wire.FIXED32_BYTES)
     if status == _OK:  # Packed floats are written just as their column holds them.
         copy(job.arena, columns.cell(job.slots, slot, first), job.data, start, size)
     return status, first, end, 0
 
 
 @helper
-def _read_fields(job: _Job, pos: int, end: int, row_item: int) -> tuple[int, int, int]:
+def _read_fields(job: Job, pos: int, end: int, row_item: int) -> tuple[int, int, int]:
     """One pass over a message. Return (status, the plan's row that it is about, amount)."""
     plan, state = job.plan, job.state
     node, row, packed_end = int(ROOT), int(ROOT), pos
@@ -334,7 +280,7 @@ def _read_fields(job: _Job, pos: int, end: int, row_item: int) -> tuple[int, int
             if pos == end and node == ROOT:
                 return _OK if job.counters[MESSAGE_BYTES] <= job.limit_bytes else TOO_LARGE, ROOT, 0
             if pos == end:
-                if plan[node, ROLE] == MAP_ENTRY and job.counters[_PASS] == _FIRST_PASS:
+                if plan[node, ROLE] == MAP_ENTRY and job.counters[PASS] == _FIRST_PASS:
                     _end_map_entry(job, node)
                 pos, node = state[node, _RESUME], plan[node, PARENT]
                 end = state[node, _END]
@@ -360,20 +306,20 @@ def _read_fields(job: _Job, pos: int, end: int, row_item: int) -> tuple[int, int
 
 
 @helper
-def _read_body(job: _Job, start: int, end: int) -> tuple[int, int, int]:
+def _read_body(job: Job, start: int, end: int) -> tuple[int, int, int]:
     counters, levels, made = job.counters, job.levels, job.counters[MADE_BYTES]
     hash_table.empty(job.table)
-    counters[_PASS], counters[_NOTES] = _FIRST_PASS, 0
+    counters[PASS], counters[NOTES] = _FIRST_PASS, 0
     columns.mark(levels)
     while True:
         counters[MESSAGE_BYTES] = levels[ROWS, ITEM_BYTES]
         levels[ROWS, COUNT] += 1
         status, row, amount = _read_fields(job, start, end, levels[ROWS, COUNT] - 1)
-        if status == _OK and (counters[_NOTES] == 0 or counters[_PASS] == _SECOND_PASS):
+        if status == _OK and (counters[NOTES] == 0 or counters[PASS] == _SECOND_PASS):
             counters[BATCH_BYTES] += counters[MESSAGE_BYTES]
             return status, row, amount
         columns.roll_back(job.arena, job.slots, levels)
-        counters[MADE_BYTES], counters[_PASS] = made, _SECOND_PASS
+        counters[MADE_BYTES], counters[PASS] = made, _SECOND_PASS
         if status != _OK:
             return status, row, amount
 
@@ -397,7 +343,7 @@ def decode_bodies(
         if plans[body] == SKIP:
             continue
         first_row, constants = plan_starts[plans[body]]
-        job = _Job(code[first_row:], constants, data, arena, slots, levels, *scratch, limit_bytes)
+        job = Job(code[first_row:], constants, data, arena, slots, levels, *scratch, limit_bytes)
         status, row, amount = _read_body(job, starts[body], ends[body])
         if status != _OK:
             return status, body, job.plan[row, LEVEL] if status == NEEDS_ROOM else row, amount
