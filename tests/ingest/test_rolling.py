@@ -61,6 +61,14 @@ def test_an_idle_partition_rolls_on_the_clock_and_then_writes_nothing(rig):
     assert rig.summary().last_seq == 1
 
 
+def test_a_full_range_does_not_wait_for_the_next_message(rig):
+    rig.output["roll"] = {"records": 5}
+    rig.send(events(range(10)))
+    with rig.running() as running:
+        running.wait_for_metric("committed_records_total", 10)
+        assert rig.ids() == list(range(10))
+
+
 def test_stop_commits_what_is_open_and_leaves_a_hint(rig):
     rig.kafka["group.id"] = "mine"
     rig.send(events(range(10)))

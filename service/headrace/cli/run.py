@@ -1,7 +1,6 @@
 """`headrace run`."""
 
 import logging
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from headrace.cli.signals import stop_on_signals
 from headrace.errors import ConfigError, HeadraceError
 
 if TYPE_CHECKING:
@@ -41,22 +41,13 @@ def _ingest(settings: "Config", until_end: bool) -> None:
     from headrace.monitor.logs import configure_logging
 
     service = Service(settings, until_end=until_end)
-    _stop_on_signals(service.stop)
+    stop_on_signals(service.stop)
     shows_progress = until_end and settings.log.format == "text" and sys.stderr.isatty()
     with _progress_bar() if shows_progress else nullcontext() as on_progress:
         configure_logging(settings.log)  # Inside, where standard error prints above the bar.
         reached_end = service.run(on_progress)
     if until_end and not reached_end:
         raise HeadraceError("stopped before the end. What was read is committed; run again for the rest")
-
-
-def _stop_on_signals(stop: Callable[[], None]) -> None:
-    def handle(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.
-        stop()
-
-    signal.signal(signal.SIGINT, handle)
-    signal.signal(signal.SIGTERM, handle)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from headrace.ingest.topic import Surroundings, Topic
 from headrace.kafka.clients import open_member
 from headrace.kafka.events import split_events
 from headrace.kafka.properties import member_properties
-from headrace.kafka.trouble import NOT_THERE, Trouble, translate
+from headrace.kafka.trouble import NOT_THERE, NoSuchGroup, Trouble, translate
 from headrace.monitor.state import Rebalance
 from headrace.text import printable
 
@@ -35,35 +35,22 @@ class Member:
         self.has_joined = False
         self._around, self._topics, self._hand_over = around, topics, hand_over
         self._paused: set[Key] = set()
-        self._trouble = Trouble()
+        self._may_rejoin = True
         strategy = member_properties(around.config.kafka, around.group).get("partition.assignment.strategy")
         self._is_eager = strategy is not None and "cooperative" not in strategy
-        self._consumer = open_member(around.config.kafka, around.group, self._trouble)
-        self._consumer.subscribe(
-            list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
-        )
-        logger.info("Joining group %s", around.group)
+        self._join()
 
     def poll(self, timeout_seconds: float) -> None:
         """Give each partition its messages."""
         try:
-            with self._around.monitor.polling():
-                consumed = self._consumer.consume(_POLL_MESSAGES, timeout_seconds)
-        except KafkaException as error:
-            raise self._trouble.fatal or translate(error.args[0]) from None
-        messages, events = split_events(consumed)
-        ends = [event for event in events if not self._handle_error(event)]
-        for key, run in self._runs(messages):
-            if partition := self.partitions.get(key):
-                partition.receive(run)
-        for end in ends:
-            if partition := self.partitions.get(_key(end)):
-                partition.reach_end(cast(int, end.offset()))
+            self._poll(timeout_seconds)
+        except NoSuchGroup:
+            if not self._may_rejoin:  # Joining makes the group, so something else is wrong with its name.
+                raise
+            self._rejoin()
 
     def steer(self) -> None:
         """Pause the partitions that cannot take messages, and send the others to their own offsets."""
-        if self._trouble.fatal:
-            raise self._trouble.fatal
         for key, partition in self.partitions.items():
             if (offset := partition.fetch_offset) is None:
                 self._pause(key)
@@ -85,6 +72,38 @@ class Member:
             partition.release()
             del self.partitions[partition.key]
             self._paused.discard(partition.key)
+
+    def _join(self) -> None:
+        self._trouble = Trouble()
+        self._consumer = open_member(self._around.config.kafka, self._around.group, self._trouble)
+        self._consumer.subscribe(
+            list(self._topics), on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
+        )
+        logger.info("Joining group %s", self._around.group)
+
+    def _rejoin(self) -> None:
+        logger.warning("Group %s was deleted", self._around.group)
+        self._on_lost(self._consumer, [TopicPartition(*key) for key in self.partitions])
+        self.close()
+        self._may_rejoin = False
+        self._join()
+
+    def _poll(self, timeout_seconds: float) -> None:
+        try:
+            with self._around.monitor.polling():
+                consumed = self._consumer.consume(_POLL_MESSAGES, timeout_seconds)
+        except KafkaException as error:
+            raise self._trouble.fatal or translate(error.args[0]) from None
+        if self._trouble.fatal:
+            raise self._trouble.fatal
+        messages, events = split_events(consumed)
+        ends = [event for event in events if not self._handle_error(event)]
+        for key, run in self._runs(messages):
+            if partition := self.partitions.get(key):
+                partition.receive(run)
+        for end in ends:
+            if partition := self.partitions.get(_key(end)):
+                partition.reach_end(cast(int, end.offset()))
 
     def _runs(self, messages: list[Message]) -> Iterator[tuple[Key, list[Message]]]:
         """A fetch gives long runs of one partition. Each accessor used here costs a call per message."""
@@ -150,7 +169,7 @@ class Member:
             partition = Partition(self._topics[place.topic], place.partition)
             self.partitions[partition.key] = partition
             self._pause(partition.key)
-        self.has_joined = True
+        self.has_joined = self._may_rejoin = True
         self._rebalanced("assigned", assigned)
 
     def _on_revoke(self, _: Consumer, revoked: list[TopicPartition]) -> None:

@@ -78,7 +78,7 @@ class Partition:
             self._go_on_recovering()
             return
         self._work(self.intake)
-        if self.intake and self.intake.open.is_due and not self.intake.rolled:
+        if self.intake and not self.intake.rolled and (self.intake.open.is_due or self.intake.open.is_full):
             self.commit_now()
 
     def commit_now(self) -> None:

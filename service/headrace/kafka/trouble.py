@@ -18,29 +18,43 @@ _DENIED = {
 }
 _PASSING = {
     KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._DESTROY_BROKER,
     KafkaError._MSG_TIMED_OUT,
+    KafkaError._NOENT,  # No partition has a leader, as while a broker shuts down.
     KafkaError._RESOLVE,
     KafkaError._SSL,
     KafkaError._TIMED_OUT,
     KafkaError._TIMED_OUT_QUEUE,
     KafkaError._TRANSPORT,
+    KafkaError._UNKNOWN_BROKER,
+    KafkaError._WAIT_CACHE,
     KafkaError._WAIT_COORD,
     KafkaError.BROKER_NOT_AVAILABLE,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
     KafkaError.KAFKA_STORAGE_ERROR,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_CONTROLLER,
     KafkaError.NOT_COORDINATOR,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REPLICA_NOT_AVAILABLE,
     KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
 }
+# A fatal error has one code whatever its cause, which only its text gives.
+_NO_SUCH_GROUP = KafkaError(KafkaError.GROUP_ID_NOT_FOUND).str()
 _STATE_SUFFIX = re.compile(r" \(after \d+ms in state .*\)$")
 
 
 class NoSuchTopic(HeadraceError):
     """A topic that the cluster does not have."""
+
+
+class NoSuchGroup(HeadraceError):
+    """Under group.protocol=consumer, a deleted group is the end of every client that was in it."""
 
 
 def translate(error: KafkaError) -> HeadraceError:
@@ -50,7 +64,7 @@ def translate(error: KafkaError) -> HeadraceError:
         return AccessDenied("broker", cause)
     if not error.fatal() and (error.code() in _PASSING or error.retriable()):
         return Outage("broker", cause)
-    return HeadraceError(f"Kafka: {cause}")
+    return (NoSuchGroup if _NO_SUCH_GROUP in cause else HeadraceError)(f"Kafka: {cause}")
 
 
 class Trouble:

@@ -1,0 +1,63 @@
+"""The long chaos run. It exits with 1 if a record is lost or doubled, and then keeps the replicas' logs."""
+
+import argparse
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import tests.conftest  # noqa: F401 - It points Numba at the tests' cache.
+from tests.delivery.chaos.stores import Bucket, Disk
+from tests.delivery.chaos.trial import PROTOCOLS, run_trial
+from tests.servers.apache_kafka import ApacheKafka
+from tests.servers.registry import FaultyRegistry
+from tests.servers.seaweed import SeaweedS3
+
+DEFAULT_PROTOCOLS = {"disk": "classic", "s3": "consumer"}
+
+
+def run_on(kind, options):
+    folder, started = Path(tempfile.mkdtemp(prefix="headrace-chaos-")), time.monotonic()
+    protocol = options.protocol or DEFAULT_PROTOCOLS[kind]
+    with ExitStack() as servers:
+        kafka, registry = servers.enter_context(ApacheKafka()), servers.enter_context(FaultyRegistry())
+        store = Disk(folder) if kind == "disk" else Bucket(folder, servers.enter_context(SeaweedS3()))
+        print(f"On {store.name}, under group.protocol={protocol}, in {folder}", flush=True)
+        count, faults, losses, conflicts = run_trial(
+            kafka,
+            registry,
+            store,
+            folder,
+            protocol=protocol,
+            records=options.messages,
+            faults=options.faults,
+            seed=options.seed,
+            on_fault=lambda fault: print(f"{time.monotonic() - started:6.0f} s  {fault}", flush=True),
+        )
+    shutil.rmtree(folder)
+    print(
+        f"{count.lost} lost and {count.doubled} doubled, of {count.records:,} records in {count.shards:,} "
+        f"shards, {count.dead_letters:,} dead letters and {count.tombstones:,} tombstones.\n"
+        f"{faults.total()} faults: {', '.join(f'{times} {fault}' for fault, times in faults.items())}.\n"
+        f"Replicas lost their partitions {losses} times, and the log refused {conflicts} commits.\n",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.delivery.chaos", description=__doc__)
+    parser.add_argument("--store", choices=DEFAULT_PROTOCOLS, help="by default, one and then the other")
+    parser.add_argument(
+        "--protocol", choices=PROTOCOLS, help="by default, classic on disk and consumer on S3"
+    )
+    parser.add_argument("--messages", type=int, default=1_100_000)
+    parser.add_argument("--faults", type=int, default=63)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    for kind in [options.store] if options.store else DEFAULT_PROTOCOLS:
+        run_on(kind, options)
+
+
+if __name__ == "__main__":
+    main()

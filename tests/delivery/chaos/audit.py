@@ -1,0 +1,65 @@
+"""Judges a dataset by its contents, as TensorFlow reads them, and only then by what its log says."""
+
+import base64
+import json
+import os
+import subprocess
+from typing import NamedTuple
+
+import numpy as np
+
+import headrace
+from headrace.shards.dataset import Dataset
+from tests.delivery.chaos.feed import is_bad, is_tombstone
+from tests.features.statistics.oracle import assert_describes
+from tests.ingest.replica import HEADRACE
+
+
+class Count(NamedTuple):
+    records: int
+    dead_letters: int
+    tombstones: int
+    shards: int
+    lost: int
+    doubled: int
+
+
+def audit(store, topic, sent):
+    files = [store.fetch(path) for path in sorted(store.visible(topic))]
+    shards = [file for file in files if file.suffix == ".tfrecord"]
+    columns = _read_columns(shards)
+    letters = [line for file in files if file.suffix == ".jsonl" for line in file.read_text().splitlines()]
+    bad = np.array([int(base64.b64decode(json.loads(line)["key"])) for line in letters], np.int64)
+
+    numbers = np.arange(sent)
+    surplus = np.concatenate(
+        [
+            np.bincount(columns["id"], minlength=sent) - ~(is_bad(numbers) | is_tombstone(numbers)),
+            np.bincount(bad, minlength=sent) - is_bad(numbers),
+        ]
+    )
+    lost, doubled = int(-surplus[surplus < 0].sum()), int(surplus[surplus > 0].sum())
+    count = Count(len(columns["id"]), len(bad), int(is_tombstone(numbers).sum()), len(shards), lost, doubled)
+    assert (lost, doubled) == (0, 0), count
+
+    location, options = f"{store.output['path']}/{topic}", store.output.get("options")
+    summaries = Dataset(location, options).partitions.values()
+    assert sum(each.skipped.get("tombstones", 0) for each in summaries) == count.tombstones
+    statistics = headrace.statistics(location, options=options)
+    for name, column in columns.items():
+        assert_describes(statistics[name], column, nulls=0)
+    verified = subprocess.run(
+        [HEADRACE, "verify", location], env=os.environ | store.environment, capture_output=True, text=True
+    )
+    assert verified.returncode == 0, verified.stdout + verified.stderr
+    assert f"{count.records:,} records" in verified.stdout
+    return count
+
+
+def _read_columns(shards):
+    import tensorflow as tf
+
+    spec = {"id": tf.io.FixedLenFeature([], tf.int64), "level": tf.io.FixedLenFeature([], tf.float32)}
+    records = tf.data.TFRecordDataset(list(map(str, shards)))
+    batches = [tf.io.parse_example(batch, spec) for batch in records.batch(50_000)]
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in spec}
