@@ -96,6 +96,9 @@ def test_the_environment_overrides_the_file(load, monkeypatch, tmp_path):
             "t: {format: json, framing: container}",
             "format json takes framing confluent or none",
         ),
+        ("car-sensors:", "t: {format: AVRO}", "did you mean 'avro'?"),
+        ("car-sensors:", "t: {splits: {by: x, fractions: {a: 0.5, A: 0.5}}}", "differ only in case"),
+        ("car-sensors:", "t: {splits: {by: x, fractions: {../a: 1}}}", "a split's name is up to 64 letters"),
         ("car-sensors:", "t: {start: lastest}", "did you mean 'latest'?"),
         ("car-sensors:", "t: {splits: {by: x, fractions: {a: 0.5}}}", "add up to 0.5, not 1"),
         (

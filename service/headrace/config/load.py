@@ -97,7 +97,9 @@ def _describe(error: ErrorDetails) -> str:
             problem = "this key is needed"
         case "model_type" | "dict_type":
             problem = "expected keys and values under it"
+        case "string_pattern_mismatch":
+            problem = "a split's name is up to 64 letters, digits, - and _"
         case "literal_error":
-            problem += did_you_mean(str(error["input"]), re.findall(r"'([^']+)'", problem))
+            problem += did_you_mean(str(error["input"]).lower(), re.findall(r"'([^']+)'", problem))
     key = ".".join(str(part) for part in error["loc"])
     return f"{key}: {problem}" if key else problem

@@ -40,7 +40,7 @@ class FeaturesConfig(Section):
 class SplitsConfig(Section):
     by: str
     fractions: dict[
-        Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")], Annotated[float, Field(gt=0)]
+        Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")], Annotated[float, Field(gt=0)]
     ]
 
     @field_validator("fractions")
@@ -48,6 +48,8 @@ class SplitsConfig(Section):
     def _add_up(cls, fractions: dict[str, float]) -> dict[str, float]:
         if not math.isclose(total := sum(fractions.values()), 1):
             raise ValueError(f"the fractions add up to {total:g}, not 1")
+        if len(set(map(str.lower, fractions))) < len(fractions):
+            raise ValueError("two names differ only in case, and some disks would give them one folder")
         return fractions
 
 
