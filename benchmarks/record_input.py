@@ -3,75 +3,83 @@
 Both are called from Python, the op through a session callable, which is its quickest way in.
 """
 
-import argparse
 import tempfile
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from headrace.training.record_input import RecordInput
+from benchmarks.measure import Result, Sample, alternate, ratio, timed
+from benchmarks.report import print_goal, print_results
+from benchmarks.stage import Stage
+from headrace import RecordInput
 
 FILES = 16
 EPOCHS = 3
-ROUNDS = 3
-# (bytes in a record, compression, batch size)
-CASES = [(150, "", 32), (150, "", 1024), (150, "GZIP", 1024), (4096, "", 256), (100_000, "", 32)]
+TOTAL_BYTES = 64 * 2**20
+OURS, THEIRS = "Headrace", "tf.raw_ops.RecordInput"
 
 
-def write_files(folder: Path, record_bytes: int, compression: str, total_bytes: int) -> int:
+class Case(NamedTuple):
+    record_bytes: int
+    compression: str
+    batch_size: int
+
+
+CASES = [
+    Case(150, "", 32),
+    Case(150, "", 1024),
+    Case(150, "GZIP", 1024),
+    Case(4096, "", 256),
+    Case(100_000, "", 32),
+]
+
+
+def run(stage: Stage, scale: float, rounds: int) -> None:
+    ratios = []
+    for case in CASES:
+        with tempfile.TemporaryDirectory(dir=stage.folder) as folder:
+            results = _compare(case, Path(folder), round(TOTAL_BYTES * scale), rounds)
+        compression = case.compression or "uncompressed"
+        print_results(
+            f"RecordInput: {case.record_bytes:,} B, {compression}, batches of {case.batch_size:,}", results
+        )
+        ratios.append(ratio(results, OURS, THEIRS))
+    print_goal("RecordInput's least ratio to TensorFlow's op", min(ratios), 1)
+
+
+def _compare(case: Case, folder: Path, total_bytes: int, rounds: int) -> dict[str, Result]:
+    batches = max(1, EPOCHS * _write_files(case, folder, total_bytes) // case.batch_size)
+    options: dict[str, Any] = {
+        "file_pattern": f"{folder}/*",
+        "batch_size": case.batch_size,
+        "compression_type": case.compression,
+    }
+
+    def ours() -> Sample:
+        return timed(partial(_take, RecordInput(**options).__next__, batches))
+
+    def theirs() -> Sample:
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            return timed(partial(_take, session.make_callable(tf.raw_ops.RecordInput(**options)), batches))
+
+    # Only the kernel is loaded beforehand. Filling the buffer is timed, since both read far ahead for it.
+    next(RecordInput(**options, file_buffer_size=1))
+    return alternate({OURS: ours, THEIRS: theirs}, rounds)
+
+
+def _take(next_batch: Callable[[], Any], batches: int) -> int:
+    return sum(len(next_batch()) for _ in range(batches))
+
+
+def _write_files(case: Case, folder: Path, total_bytes: int) -> int:
     random = np.random.default_rng(0)
-    per_file = max(1, total_bytes // FILES // record_bytes)
+    per_file = max(1, total_bytes // FILES // case.record_bytes)
     for index in range(FILES):
-        with tf.io.TFRecordWriter(str(folder / f"{index}.tfrecord"), compression) as writer:
-            for record in random.integers(16, size=(per_file, record_bytes), dtype=np.uint8):
+        with tf.io.TFRecordWriter(str(folder / f"{index}.tfrecord"), case.compression) as writer:
+            for record in random.integers(16, size=(per_file, case.record_bytes), dtype=np.uint8):
                 writer.write(record.tobytes())
     return per_file * FILES
-
-
-def rates(next_batch, batches: int, batch_size: int) -> np.ndarray:
-    """Records per second and per CPU-second, over all threads."""
-    next_batch()
-    before = np.array([time.perf_counter(), time.process_time()])
-    for _ in range(batches):
-        next_batch()
-    return batches * batch_size / (np.array([time.perf_counter(), time.process_time()]) - before)
-
-
-def tensorflow_rates(pattern: str, batches: int, options: dict) -> np.ndarray:
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        next_batch = session.make_callable(tf.raw_ops.RecordInput(file_pattern=pattern, **options))
-        return rates(next_batch, batches, options["batch_size"])
-
-
-def compare(record_bytes: int, compression: str, batch_size: int, total_bytes: int) -> str:
-    options = {"batch_size": batch_size, "compression_type": compression}
-    with tempfile.TemporaryDirectory() as folder:
-        records = write_files(Path(folder), record_bytes, compression, total_bytes)
-        pattern, batches = f"{folder}/*", max(1, EPOCHS * records // batch_size)
-        rounds = [
-            (
-                rates(RecordInput(pattern, **options).__next__, batches, batch_size),
-                tensorflow_rates(pattern, batches, options),
-            )
-            for _ in range(ROUNDS)
-        ]
-    ours, theirs = np.median(rounds, axis=0)
-    wall, cpu = ours / theirs
-    case = f"{record_bytes:,} B | {compression or 'none'} | {batch_size}"
-    return f"| {case} | {ours[0]:,.0f} | {theirs[0]:,.0f} | {wall:.2f} | {cpu:.2f} |"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mebibytes", type=int, default=64, help="of records, in each case")
-    total_bytes = parser.parse_args().mebibytes * 2**20
-    print("| Record | Compression | Batch | Headrace /s | TensorFlow /s | Ratio | Ratio per CPU-second |")
-    print("|---|---|---|---|---|---|---|")
-    for case in CASES:
-        print(compare(*case, total_bytes), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,19 +1,17 @@
 import re
 import shlex
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from typer.main import get_command
 
 from headrace.cli import app
 from headrace.shards.dataset import Dataset
+from tests.cli.desk import HEADRACE
 from tests.docs import examples
 from tests.needs import ROOT
 
 PAGE = "docs/commands.md"
-HEADRACE = Path(sys.executable).with_name("headrace")
 COMMANDS = get_command(app).commands
 SECTIONS = dict(
     re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (ROOT / PAGE).read_text(), re.DOTALL | re.MULTILINE)

@@ -83,6 +83,11 @@ def test_any_width_is_filled_and_never_overrun(cars, terminal, width):
     assert all(word in outcome.out for word in ["1.152", "25%", "truncated", "tombstone"])
 
 
+def test_a_table_is_kept_where_shorter_numbers_make_it_fit(cars, terminal):
+    outcome = terminal(90, "inspect", cars)
+    assert outcome.line("id int64").startswith("id int64 1.153e+18") and "0 to 2 items" in outcome.lines
+
+
 def test_markup_and_escapes_stay_text(tmp_path, broker, terminal):
     desk, schema = Desk(tmp_path, broker), record("R", note="string")
     desk.use_schema(schema, features={"overrides": {"note": {"name": HOSTILE}}})

@@ -56,7 +56,7 @@ def test_forever_serves_its_status_and_commits_when_stopped(tmp_path):
 
         def has_records():
             with urlopen(url.rstrip("/") + "/metrics") as page:
-                return re.search(r"^headrace_records_total\S* [1-9]", page.read().decode(), re.M)
+                return re.search(r"^headrace_decoded_records_total\S* [1-9]", page.read().decode(), re.M)
 
         wait_until(has_records, "records")
         process.send_signal(signal.SIGINT)

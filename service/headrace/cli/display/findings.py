@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from headrace.check.findings import Finding, Sample
-from headrace.cli.display.terminal import Row, fitted, open_console, table_width, text
+from headrace.cli.display.terminal import GAP, Row, fitted, open_console, table_width, text, width_of
 from headrace.cli.display.values import plain_values, preview
 from headrace.features.batch import Batch
 from headrace.features.feature import Feature
@@ -13,6 +13,7 @@ from headrace.text import counted
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 _SHOWN_VALUES = 3
+_LEAST_ROOM = 16
 
 
 def show(items: Iterable[Finding | Sample]) -> list[Finding]:
@@ -38,11 +39,13 @@ def _rows(batch: Batch, width: int) -> list[Row]:
     features = [each for each in batch.features if not (each.is_mask and each.name in own_masks)]
     samples = [_different_values(batch, feature) for feature in features]
     rows = [_described(feature) for feature in features]
-    room = width - table_width(rows) - len("  ")
+    room = max(width - table_width(rows) - GAP, _LEAST_ROOM)
     for row, values in zip(rows, samples, strict=True):
-        while len(values) > 1 and table_width([{"samples": ", ".join(values)}]) > room:
+        while len(values) > 1 and width_of(", ".join(values)) > room:
             values.pop()
-        row["samples"] = ", ".join(values)
+        cell = text(", ".join(values))
+        cell.truncate(room, overflow="ellipsis")
+        row["samples"] = cell.plain
     return rows
 
 

@@ -111,15 +111,22 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _features(report: Report, width: int, heights: str) -> list[Row]:
-    """Long numbers are shortened if that is what makes a table fit."""
+    """The fullest table that fits. If none does, the first, which is then shown as a list."""
     rows = [_feature(name, fields, heights) for name, fields in report.features.items()]
-    if not rows or table_width(rows) <= width:
-        return rows
     shortened = [
         row | {key: short_number(fields[key]) for key in ("min", "mean", "max")}
         for row, fields in zip(rows, report.features.values(), strict=True)
     ]
-    return shortened if table_width(shortened) <= width else rows
+    tables = (rows, list(_stacked(rows)), list(_stacked(shortened)))
+    return next((each for each in tables if each and table_width(each) <= width), rows)
+
+
+def _stacked(rows: list[Row]) -> Iterator[Row]:
+    """Notes go under the histogram, one to a line."""
+    for row in rows:
+        first, *others = [each for each in (row["histogram"], *row["notes"].split(", ")) if each] or [""]
+        yield row | {"histogram": first, "notes": ""}
+        yield from (dict.fromkeys(row, "") | {"histogram": each} for each in others)
 
 
 def _feature(name: str, fields: dict[str, Any], heights: str) -> Row:
