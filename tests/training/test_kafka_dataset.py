@@ -130,7 +130,7 @@ def test_following_waits_through_a_quiet_topic_and_closes_when_dropped(trips, re
 
 
 def test_on_apache_kafka_a_stalled_trainer_goes_on_and_no_group_is_touched(kafka, topic, kafka_trips):
-    trips = Trips(kafka, topic, kafka_trips, config=KEEP_OLD_MESSAGES).send(range(300))
+    trips = kafka_trips.send(range(300))
     trips.config["kafka"] |= {"group.id": topic, "session.timeout.ms": 500, "max.poll.interval.ms": 500}
     trips.config["kafka"]["heartbeat.interval.ms"] = 100
     batches = iter(trips.live(stop=None, batch_size=2))
@@ -147,7 +147,7 @@ def test_on_apache_kafka_a_stalled_trainer_goes_on_and_no_group_is_touched(kafka
 
 
 def test_on_apache_kafka_times_as_start_and_stop_and_expired_offsets(kafka, topic, kafka_trips, caplog):
-    trips = Trips(kafka, topic, kafka_trips, config=KEEP_OLD_MESSAGES).send(range(60))
+    trips = kafka_trips.send(range(60))
     between = trips.live(start="2026-01-01T12:10", stop=datetime(2026, 1, 1, 12, 20, tzinfo=UTC))
     assert sorted(ids(between)) == list(range(10, 20))
 
@@ -159,3 +159,14 @@ def test_on_apache_kafka_times_as_start_and_stop_and_expired_offsets(kafka, topi
         ids(strict)
     assert set(range(60)) - set(ids(lenient)) == {0, 3, 6, 9, 12}
     assert "retention removed 5 unread offsets" in caplog.text
+
+
+def test_overlapping_passes_leave_the_garbage_collector_as_they_found_it(fleet):
+    gc.collect()  # Closes what other tests left open.
+    before = gc.get_threshold()
+    iterators = [iter(fleet.live(features="id", stop=None)) for _ in range(2)]
+    assert [len(next_ids(each)) for each in iterators] == [256, 256]
+    del iterators[0]
+    assert gc.get_threshold() == (*before[:2], 1000) != before
+    del iterators[0]
+    assert gc.get_threshold() == before

@@ -23,7 +23,15 @@ class Batcher:
             self._rows += len(rows)
 
     def full_batches(self) -> Packed:
-        return self._take(np.arange(0, self._rows + 1, self._batch_size))
+        """Call it after each `add`."""
+        if len(self._parts) < 2 or self._rows < 2 * self._batch_size:
+            return self._take(np.arange(0, self._rows + 1, self._batch_size))
+        # Only the first batch straddles the parts, so only its rows need to be copied together.
+        *earlier, (batch, rows) = self._parts
+        lacking = self._batch_size - (self._rows - len(rows))
+        first = self._packer.pack(gather([*earlier, (batch, rows[:lacking])]))
+        self._parts, self._rows = [(batch, rows[lacking:])], len(rows) - lacking
+        return np.concatenate([first, self.full_batches()])
 
     def remainder(self) -> Packed:
         """The short last batch, once the full ones are taken."""

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,14 +74,22 @@ class Reading:
         self.skips = Skips(plan.topic, plan.topic_config)
 
     def blocks(self) -> Generator[Packed, None, None]:
+        """Crossing into TensorFlow is costly, so an empty block does so only now and then."""
+        with closing(self._all_blocks()) as blocks:
+            due = time.monotonic() + _NAP_SECONDS
+            for block in blocks:
+                if len(block) or time.monotonic() >= due:
+                    yield block
+                    due = time.monotonic() + _NAP_SECONDS
+
+    def _all_blocks(self) -> Generator[Packed, None, None]:
         merger = Merger(self._plan.topic_config, self._cursors)
         try:
             with self._open() as reader:
                 while (ready := reader.poll()) is not None:
                     for run in merger.feed(Messages(ready)):
                         yield from self._take(run)
-                    if not ready:
-                        yield self._batcher.nothing
+                    yield self._batcher.nothing
             self.skips.count(UNFINISHED_GROUP, merger.open_groups)
             if self._trail:
                 self._trail.finished = True

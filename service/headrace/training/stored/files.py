@@ -38,10 +38,12 @@ class Files:
         return str(Path(local).absolute()) if local else shard.path
 
     def records(self, name: Tensor) -> Any:
-        """Local files may be named several at a time."""
-        if self.are_local:
-            return tf.data.TFRecordDataset(name, TENSORFLOW_NAMES[self._view.compression], _READ_BYTES)
-        return from_generator(self._blocks, _BLOCK, [name]).map(plain(_payloads)).unbatch()
+        if not self.are_local:
+            return from_generator(self._blocks, _BLOCK, [name]).map(plain(_payloads)).unbatch()
+        # tf.data.TFRecordDataset would wrap this op in one more flat_map, which every record pays for.
+        compression = TENSORFLOW_NAMES[self._view.compression]
+        op = tf.raw_ops.TFRecordDataset(filenames=name, compression_type=compression, buffer_size=_READ_BYTES)
+        return tf.data.experimental.from_variant(op, tf.TensorSpec([], tf.string))
 
     def _blocks(self, name: bytes) -> Generator[tuple[Any, Any], None, None]:
         shard, count = self._by_path[name.decode()], 0
