@@ -97,11 +97,13 @@ def test_two_mirrored_workers_finish_an_epoch_with_no_overlap(fleet):
     finally:
         for worker in workers:
             worker.kill()
+    kernels = [report.pop() for report in reports]
+    assert kernels[0] == kernels[1]
     for first, second in zip(*reports, strict=True):
         assert first["ids"]
         assert second["ids"]
         assert sorted(first["ids"] + second["ids"]) == list(range(600))
-        assert first["weight"] == second["weight"] == sum(range(600))
+        assert first["total"] == second["total"] == sum(range(600))
 
 
 def test_a_program_exits_cleanly_with_iterators_open(fleet):

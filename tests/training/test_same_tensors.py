@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from confluent_kafka import Producer
-from google.protobuf import descriptor_pb2, type_pb2
-from google.protobuf import any_pb2, source_context_pb2
+from google.protobuf import any_pb2, descriptor_pb2, source_context_pb2, type_pb2
 
 import headrace
 from tests.needs import SHARED, public_data

@@ -1,39 +1,45 @@
-"""One worker of a MultiWorkerMirroredStrategy. It prints the ids that it trained on, and its weight."""
+"""One worker of a MultiWorkerMirroredStrategy. It runs the guide's loop, then an epoch of each dataset."""
 
 import json
 import sys
+from functools import partial
 
+import keras
 import tensorflow as tf
 
 import headrace
+from tests.docs import examples
 
-strategy = tf.distribute.MultiWorkerMirroredStrategy()
 config, topic, path = json.loads(sys.argv[1]), *sys.argv[2:]
-with strategy.scope():
-    weight = tf.Variable(0.0)
+guide = {
+    "tf": tf,
+    "keras": keras,
+    "headrace": headrace,
+    "choice": {"features": "engine.*", "label": "failure"},
+}
+exec(examples("docs/training.md", "python")[-1].replace("dataset/car-sensors", path), guide)
+assert guide["optimizer"].iterations.numpy() == 5
+strategy = guide["strategy"]
 
 
-def step(batch):
-    ids = tf.cast(batch["id"], tf.float32)
-    total = tf.distribute.get_replica_context().all_reduce("sum", tf.reduce_sum(ids))
-    return batch["id"], total
+def sum_over_workers(batch):
+    return tf.distribute.get_replica_context().all_reduce("sum", tf.reduce_sum(batch["id"]))
 
 
 def epoch(make):
+    """The ids that this worker met, and the sum of everyone's."""
+
     def share(context):
-        return make(
-            shard=(context.input_pipeline_id, context.num_input_pipelines), features="id", batch_size=64
-        )
+        shard = (context.input_pipeline_id, context.num_input_pipelines)
+        return make(shard=shard, features="id", batch_size=64)
 
-    train_step, seen = tf.function(lambda batch: strategy.run(step, [batch])), []
-    weight.assign(0)
+    step, seen, total = tf.function(lambda batch: strategy.run(sum_over_workers, [batch])), [], 0
     for batch in strategy.distribute_datasets_from_function(share):
-        ids, total = train_step(batch)
-        seen += ids.numpy().tolist()
-        weight.assign_add(total)
-    return {"ids": seen, "weight": float(weight.numpy())}
+        seen += strategy.experimental_local_results(batch["id"])[0].numpy().tolist()
+        total += int(step(batch))
+    return {"ids": seen, "total": total}
 
 
-stored = epoch(lambda **options: headrace.shard_dataset(path, shuffle=True, seed=1, **options))
-live = epoch(lambda **options: headrace.kafka_dataset(config, topic, **options))
-print(json.dumps([stored, live]))
+stored = epoch(partial(headrace.shard_dataset, path, shuffle=True, seed=1))
+live = epoch(partial(headrace.kafka_dataset, config, topic))
+print(json.dumps([stored, live, guide["model"].get_weights()[0].tolist()]))
