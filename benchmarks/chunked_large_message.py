@@ -11,7 +11,9 @@ import os
 import resource
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.descriptor_pb2 import FieldOptions
@@ -22,6 +24,12 @@ MIB = 2**20
 # One value that needs a chunk of its own, then many that share chunks.
 LARGE_VALUE_MIB = 100
 SMALL_VALUE_MIB = 1
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_mib: float
+    digest: str = ""
 
 
 def build(size_mib: int) -> FieldOptions:
@@ -40,25 +48,26 @@ def digest(message: FieldOptions) -> str:
     return total.hexdigest()
 
 
-def measured(work):
+def measured(work: Callable[[], object]) -> Measured:
     started = time.perf_counter()
-    result = work()
-    return result, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    work()
+    return Measured(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def write(prefix: Path, size_mib: int, max_size: int):
+def write(prefix: Path, size_mib: int, max_size: int) -> Measured:
     message = build(size_mib)
-    _, seconds, peak_mib = measured(lambda: chunked.write(prefix, message, max_size=max_size))
-    return digest(message), seconds, peak_mib
+    cost = measured(lambda: chunked.write(prefix, message, max_size=max_size))
+    return cost._replace(digest=digest(message))
 
 
-def read(prefix: Path):
-    message, seconds, peak_mib = measured(lambda: chunked.read(prefix, FieldOptions()))
-    return digest(message), seconds, peak_mib
+def read(prefix: Path) -> Measured:
+    message = FieldOptions()
+    cost = measured(lambda: chunked.read(prefix, message))
+    return cost._replace(digest=digest(message))
 
 
-def write_plain(path: Path, size_mib: int):
-    def work():
+def write_plain(path: Path, size_mib: int) -> Measured:
+    def work() -> None:
         with path.open("wb") as file:
             file.write(data)
             os.fsync(file.fileno())
@@ -67,11 +76,11 @@ def write_plain(path: Path, size_mib: int):
     return measured(work)
 
 
-def read_plain(path: Path):
-    return measured(lambda: len(path.read_bytes()))
+def read_plain(path: Path) -> Measured:
+    return measured(path.read_bytes)
 
 
-def alone(step, *arguments):
+def alone(step: Callable[..., Measured], *arguments: object) -> Measured:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(step, arguments)
 
@@ -86,12 +95,12 @@ def main() -> None:
         written = alone(write, prefix, options.mib, options.chunk_mib * MIB)
         merged = alone(read, prefix)
         peers = alone(write_plain, plain, options.mib), alone(read_plain, plain)
-    if merged[0] != written[0]:
+    if merged.digest != written.digest:
         raise SystemExit("the merged message differs")
     print(f"A message of {options.mib:,} MiB came back equal.")
-    for name, (_, seconds, peak_mib), peer in zip(("write", "read"), (written, merged), peers, strict=True):
+    for name, (seconds, peak_mib, _), peer in zip(("write", "read"), (written, merged), peers, strict=True):
         print(
-            f"{name}: {seconds:.1f} s, {seconds / peer[1]:.1f} times plain bytes;"
+            f"{name}: {seconds:.1f} s, {seconds / peer.seconds:.1f} times plain bytes;"
             f" peak memory {peak_mib:,.0f} MiB, {peak_mib / options.mib:.2f} times the message"
         )
 

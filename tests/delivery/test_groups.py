@@ -6,7 +6,6 @@ import pytest
 
 import headrace
 from headrace.errors import HeadraceError
-from tests.ingest.replica import Replica
 from tests.ingest.rig import SCHEMA, encode, events, read_ids
 from tests.servers.process import wait_until
 
@@ -179,11 +178,14 @@ def test_hints_serve_lag_tools_and_another_datasets_are_ignored(rig, send, caplo
     assert "another dataset" in caplog.text
 
 
-def test_sigterm_commits_with_the_broker_gone(rig, send):
-    rig.kafka["session.timeout.ms"] = 600_000  # Which a plain close would wait out.
-    sent = send()
-    with Replica(rig.write_config()) as replica:
-        replica.wait_for_metric("uncommitted_records", len(sent))
-        rig.broker.stop(graceful=False)
-        assert replica.terminate() == 0, replica.log
+def test_a_partition_can_be_taken_up_after_the_broker_restarts(rig, send):
+    rig.kafka["topic.metadata.refresh.interval.ms"] = 300
+    with rig.running() as running:
+        running.wait_for_metric("read_messages_total", len(send()))
+        rig.broker.stop()
+        rig.broker.start()
+        rig.broker.add_partitions(rig.topic, PARTITIONS + 1)
+        sent = send(range(PARTITIONS + 1))
+        running.service.finish()
+        assert running.result(200)
     assert sorted(rig.ids()) == sent

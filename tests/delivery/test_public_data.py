@@ -6,6 +6,7 @@ import json
 from operator import itemgetter
 
 import fastavro
+import pytest
 
 from headrace.shards.dataset import Dataset
 from tests.decode.avro import reference
@@ -46,12 +47,16 @@ def send_in_turn(rig, values):
 
 def rows_checked_by_fastavro(container):
     blocks = fastavro.block_reader(io.BytesIO(container))
-    types = reference.linked(json.loads(blocks.metadata["avro.schema"]))
-    bodies = io.BytesIO(b"".join(block.bytes_.getvalue() for block in blocks))
-    for theirs in fastavro.reader(io.BytesIO(container)):
-        value = reference.resolve(reference.read(bodies, types), types, types)
-        assert reference.agrees_with_fastavro(value, theirs, types)
-        yield stored_form(reference.flatten(value, types))
+    schema = reference.without_logical_types(json.loads(blocks.metadata["avro.schema"]))
+    parsed, types = fastavro.parse_schema(schema, _ignore_default_error=True), reference.linked(schema)
+    for block in blocks:
+        bodies = io.BytesIO(block.bytes_.getvalue())
+        for _ in range(block.num_records):
+            value = reference.resolve(reference.read(bodies, types), types, types)
+            assert reference.agrees_with_fastavro(
+                value, fastavro.schemaless_reader(block.bytes_, parsed), types
+            )
+            yield stored_form(reference.flatten(value, types))
 
 
 def test_car_sensors(rig, registry):
@@ -71,10 +76,13 @@ def test_car_sensors(rig, registry):
     assert exactly(ingest_with_a_restart(rig, values)) == exactly(expected)
 
 
-def test_ztf_alerts(rig):
-    values = [path.read_bytes() for path in sorted(public_data("ztf-alerts").glob("ZTF*.avro"))] * 2
-    expected = [row for value in values for row in rows_checked_by_fastavro(value)]
-    assert len(expected) == 8
+@pytest.mark.parametrize(
+    ("files", "copies", "rows"), [("ZTF*.avro", 2, 4), ("avro_multi_alerts.avro", 6, 11)]
+)
+def test_ztf_alerts(rig, files, copies, rows):
+    containers = [path.read_bytes() for path in sorted(public_data("ztf-alerts").glob(files))]
+    expected = [row for container in containers for row in rows_checked_by_fastavro(container)]
+    assert len(expected) == rows
     rig.topic_settings.clear()
     rig.topic_settings["framing"] = "container"
-    assert exactly(ingest_with_a_restart(rig, values)) == exactly(expected)
+    assert exactly(ingest_with_a_restart(rig, containers * copies)) == exactly(expected * copies)

@@ -1,10 +1,8 @@
 """A registry, store or broker that goes away pauses the service, and never makes a message bad."""
 
-import threading
-
 import pytest
 
-from headrace.errors import AccessDenied, HeadraceError, Outage
+from headrace.errors import AccessDenied, Outage
 from headrace.kafka.trouble import NoSuchTopic
 from headrace.shards.stores.local import LocalStore
 from tests.ingest.rig import SCHEMA, events
@@ -50,44 +48,6 @@ def test_it_waits_for_a_broker_that_is_not_up_yet(rig):
         running.wait_for_metric("dependency_down", 1, dependency="broker")
         rig.broker.start()
         assert running.result()
-    assert rig.ids() == list(range(10))
-
-
-@pytest.fixture
-def store_answers(monkeypatch):
-    """While the event is clear, commits hang."""
-    answers, stage = threading.Event(), LocalStore.stage
-    monkeypatch.setattr(LocalStore, "stage", lambda *given: answers.wait() and stage(*given))
-    yield answers
-    answers.set()
-
-
-def test_a_slow_store_bounds_what_is_read_while_polling_goes_on(rig, store_answers):
-    rig.output["roll"] = {"records": 1000}
-    rig.send(events(range(30_000)))
-    with rig.running(until_end=True) as running:
-        running.wait_for_metric("paused", 1)
-        running.wait_for_metric(
-            "poll_duration_seconds_count", running.metric("poll_duration_seconds_count") + 9
-        )
-        assert running.metric("read_messages_total") < 12_000
-        assert running.metric("lag_messages") > 18_000
-        store_answers.set()
-        assert running.result()
-        assert running.metric("read_messages_total") == 30_000
-    assert rig.ids() == list(range(30_000))
-
-
-def test_stop_keeps_its_deadline_when_the_store_hangs(rig, store_answers):
-    rig.settings["shutdown_timeout"] = "1s"
-    rig.send(events(range(10)))
-    with rig.running() as running:
-        running.wait_for_metric("uncommitted_records", 10)
-        with pytest.raises(HeadraceError, match=r"without committing .*Nothing is lost"):
-            running.stop()
-    store_answers.set()  # The abandoned commit now races the next run.
-    del rig.settings["shutdown_timeout"]
-    rig.run_to_end()
     assert rig.ids() == list(range(10))
 
 

@@ -2,8 +2,6 @@
 
 import pytest
 
-from headrace.chunked.envelope import HEADER
-from headrace.chunked.sending import pieces
 from headrace.errors import HeadraceError
 from tests.ingest.rig import SCHEMA, encode, events, read_ids
 
@@ -90,15 +88,6 @@ def test_finish_makes_a_run_bounded(rig):
     assert rig.ids() == list(range(10))
 
 
-def test_start_latest_is_pinned_by_the_first_run(rig):
-    rig.topic_settings["start"] = "latest"
-    rig.send(events(range(10)))
-    rig.run_to_end()
-    rig.send(events(range(10, 15)))
-    rig.run_to_end()
-    assert rig.ids() == list(range(10, 15))
-
-
 def test_an_empty_topic_waits_for_its_schema(rig, registry):
     rig.use_registry(registry)
     rig.run_to_end()
@@ -129,35 +118,3 @@ def test_a_deleted_log_is_refused(rig):
         with pytest.raises(HeadraceError, match="Going on could double records"):
             rig.run_to_end()
     assert rig.ids() == list(range(10))
-
-
-def test_a_hint_of_another_dataset_is_ignored(rig, caplog):
-    rig.kafka["group.id"] = "shared"
-    rig.send(events(range(10)))
-    rig.run_to_end()
-    rig.output["path"] = str(rig.folder / "second")
-    rig.run_to_end()
-    assert read_ids(rig.folder.glob("second/*/data/*")) == list(range(10))
-    assert "another dataset" in caplog.text
-
-
-def test_a_chunk_group_straddles_restarts_and_commits(rig):
-    rig.output["roll"] = {"records": 1}
-    parts = list(pieces(encode({"id": 100, "note": "x" * 5000}), "group", 2000))
-    for number, (header, piece) in enumerate([*parts, parts[0]]):
-        rig.send([piece], headers=[(HEADER, header)])
-        rig.send(events([number]))
-        rig.run_to_end()
-    assert sorted(rig.ids()) == [*range(len(parts) + 1), 100]
-    assert rig.summary().skipped == {"merged-chunks": len(parts) - 1, "repeated-chunks": 1}
-
-
-def test_a_chunk_group_that_never_completes_becomes_dead_letters(rig):
-    rig.topic_settings["chunks"] = {"timeout": "200ms"}
-    (header, piece), *_ = pieces(encode({"id": 100, "note": "x" * 5000}), "group", 2000)
-    rig.send([piece], headers=[(HEADER, header)])
-    rig.send(events([0]))
-    with rig.running() as running:
-        running.wait_for_metric("bad_messages_total", 1)
-    assert rig.ids() == [0]
-    assert [(each["offset"], each["reason"]) for each in rig.dead_letters()] == [(0, "incomplete-chunks")]

@@ -1,12 +1,13 @@
 """The group's offsets in Kafka. They serve lag tools; only the commit log says where to read."""
 
+import threading
 import time
 from collections.abc import Mapping
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from headrace.errors import Outage
-from headrace.kafka.clients import open_admin
+from headrace.kafka.clients import open_reader
 from headrace.kafka.trouble import Trouble
 
 Key = tuple[str, int]
@@ -18,25 +19,26 @@ _RESEND_SECONDS = 30
 
 class Hints:
     def __init__(self, properties: Mapping[str, str], group: str) -> None:
-        self._group, self._trouble = group, Trouble()
-        self._admin = open_admin(properties, self._trouble)
+        self._trouble, self._turn = Trouble(), threading.Lock()
+        # Not an admin client: after a broker's restart its group requests hang, or abort the process.
+        self._reader = open_reader({**properties, "group.id": group}, self._trouble)
         self._latest: dict[Key, TopicPartition] = {}
         self._unsent: set[Key] = set()
         self._resent_at = time.monotonic()
 
     def read(self, key: Key) -> str | None:
         """The metadata of a partition's hint. It blocks, so it is for worker threads."""
-        wanted = ConsumerGroupTopicPartitions(self._group, [TopicPartition(*key)])
-        request = self._admin.list_consumer_group_offsets([wanted], request_timeout=_TIMEOUT_SECONDS)
         try:
-            [hint] = request[self._group].result().topic_partitions
+            with self._turn:
+                self._reader.poll(0)  # Brings the connection's errors and log lines.
+                [hint] = self._reader.committed([TopicPartition(*key)], _TIMEOUT_SECONDS)
             if hint.error:
                 raise KafkaException(hint.error)
         except KafkaException as error:
-            self._admin.poll(0)
             failure = self._trouble.explain(error.args[0])
             # Whatever else is wrong with the group, the consumer meets it too and names it.
             raise failure if isinstance(failure, Outage) else Outage("broker", str(failure)) from None
+        self._trouble.clear()
         return str(hint.metadata) if hint.metadata else None
 
     def note(self, key: Key, next_offset: int, metadata: str) -> None:

@@ -3,6 +3,8 @@
 import signal
 from contextlib import contextmanager
 
+from confluent_kafka.admin import AdminClient
+
 from tests.ingest.replica import Replica
 from tests.servers.process import wait_until
 
@@ -109,8 +111,10 @@ class Fleet:
         """Kafka deletes only an empty group, so all three sleep until their sessions are over."""
 
         def is_deleted():
-            return not self._kafka.admin.delete_consumer_groups([self._group])[self._group].exception()
+            return not admin.delete_consumer_groups([self._group])[self._group].exception()
 
+        # A new client, since one that has seen the broker restart can no longer ask about groups.
+        admin = AdminClient(self._kafka.properties)
         for replica in self.replicas:
             replica.process.send_signal(signal.SIGSTOP)
         self.wait_until(is_deleted, "the group to be deleted")

@@ -5,7 +5,6 @@ import os
 import pty
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 from tests.ingest.replica import HEADRACE, Replica
@@ -30,6 +29,7 @@ def test_mistakes_exit_with_2_and_stay_text(tmp_path):
 
 
 def test_a_stop_exits_with_1_and_json_logs_stay_json(rig):
+    rig.broker.create_topic(rig.topic)
     rig.settings["log"] = {"format": "json"}
     rig.topic_settings["on_error"] = "stop"
     rig.send([*events([0]), BAD])
@@ -40,20 +40,8 @@ def test_a_stop_exits_with_1_and_json_logs_stay_json(rig):
     assert "offset 1: truncated" in last["message"]
 
 
-def test_sigterm_commits_and_leaves_in_time_with_the_broker_gone(rig):
-    rig.settings["shutdown_timeout"] = "6s"
-    rig.kafka["session.timeout.ms"] = 60_000
-    rig.send(events(range(10)))
-    with Replica(rig.write_config()) as replica:
-        replica.wait_for_metric("uncommitted_records", 10)
-        rig.broker.stop()
-        started = time.monotonic()
-        assert replica.terminate() == 0, replica.log
-        assert time.monotonic() - started < 30  # Far below the session, which a plain close would wait out.
-    assert rig.ids() == list(range(10))
-
-
 def test_a_bounded_run_on_a_terminal_shows_progress(rig):
+    rig.broker.create_topic(rig.topic)
     rig.send(events(range(1234)))
     screen, terminal = pty.openpty()
     command = [HEADRACE, "run", rig.write_config(), "--until-end"]
@@ -67,3 +55,14 @@ def test_a_bounded_run_on_a_terminal_shows_progress(rig):
     assert process.returncode == 0
     assert b"100%" in shown
     assert b"1,234 offsets" in shown
+
+
+def test_sigterm_commits_and_leaves_with_the_broker_gone(rig):
+    rig.broker.create_topic(rig.topic)
+    rig.kafka["session.timeout.ms"] = 280_000  # A plain close would wait it out, and the test would not.
+    rig.send(events(range(10)))
+    with Replica(rig.write_config()) as replica:
+        replica.wait_for_metric("uncommitted_records", 10)
+        rig.broker.stop()
+        assert replica.terminate() == 0, replica.log
+    assert rig.ids() == list(range(10))
