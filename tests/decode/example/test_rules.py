@@ -3,6 +3,7 @@
 import pytest
 
 from headrace.config import TopicConfig
+from headrace.decode.example.message import example_class
 from headrace.decode.example.stored import read_examples
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import ConfigError, DamagedFile
@@ -96,6 +97,13 @@ def test_encoded_again_where_something_changes(declared, features, written, stor
 
     (record,) = stored_examples(decode(messages(example(written)), **declared(features=features)).batch)
     assert tf.train.Example.FromString(record) == tf.train.Example.FromString(example(stored))
+
+
+def test_a_padded_length_is_not_stored(declared):
+    plain = backwards(FULL)
+    padded = bytes([plain[0], plain[1] | 0x80]) + b"\x80" * 4 + b"\0" + plain[2:]
+    (record,) = stored_examples(decode(messages(padded), **declared()).batch)
+    assert example_class().FromString(record) == example_class().FromString(plain)
 
 
 def test_undeclared_keys_are_reported_within_bounds(declared):

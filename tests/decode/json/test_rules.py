@@ -125,6 +125,10 @@ def test_text_that_is_not_json(topic_of, text, reason):
     assert list(decoded.batch.rows()) == [{"s": b"b"}]
 
 
+def test_an_excluded_feature_is_not_checked(topic_of):
+    topic_of(obj(a=INTEGER, b=INTEGER), features={"exclude": "b"}).expect({"a": 1, "b": "x"}, rows=[{"a": 1}])
+
+
 def test_arrays_maps_and_their_nulls(topic_of):
     schema = obj(grid=array(array({"type": ["integer", "null"]})), tags={"additionalProperties": BOOLEAN})
     topic_of(schema).expect(
@@ -305,7 +309,8 @@ def nested(levels):
         (nested(250), "nested past the limit of 64"),
         ({"$ref": "#"}, "form a loop"),
         (obj(a={"$ref": "https://example.invalid/a.json"}), "is never fetched"),
-        (obj(a={"type": "int"}), "'int' is not a JSON Schema type"),
+        (obj(a=obj(b={"type": "int"})), "at a.b: 'int' is not a JSON Schema type"),
+        ({"id": 7, "note": "a message"}, "event.json gives no `type` or `properties`"),
         (obj(["a"], **{"a": INTEGER, "a-present": BOOLEAN}), "would both be the feature 'a-present'"),
         (
             obj(**{"a.b": array(obj(x=INTEGER)), "a": obj(b=array(obj(y=INTEGER)))}),
@@ -332,13 +337,21 @@ def test_messages_may_nest_64_levels(topic_of):
 @pytest.mark.parametrize(
     ("fields", "large"),
     [
-        ([{"name": f"f{n}", "type": ["null", "long"]} for n in range(200)], [{}] * 1000),
-        ([{"name": "s", "type": "string", "default": "x" * 1000}], [{}] * 1000),
+        ([{"name": f"f{n}", "type": ["null", "long"]} for n in range(200)], [{}] * 500),
+        ([{"name": "s", "type": "string", "default": "x" * 1000}], [{}] * 500),
         ([{"name": "s", "type": ["null", "string"]}], [{"s": "x" * 70_000}]),
     ],
     ids=["wide items", "long default", "long string"],
 )
 def test_a_message_that_decodes_to_a_great_size(topic_of, fields, large):
     topic = topic_of(array(record("R") | {"fields": fields}), limits={"decoded_size": "64KiB"})
-    assert len(topic.decode([{}], large).messages) == 1
+    assert topic.decode([{}], large).row_messages.tolist() == [0]
     assert topic.faults(large, [{}]) == {0: "over-limit: it decodes to more than limits.decoded_size, 64 KiB"}
+
+
+def test_a_message_that_would_be_large_once_parsed(topic_of):
+    topic = topic_of(obj(s=STRING), limits={"decoded_size": "64KiB"})
+    faults = topic.faults(
+        {"s": "", "extra": [{}] * 1000}, {"s": "{}," * 1000}, {"s": "", "extra": [{}] * 600}
+    )
+    assert faults == {0: "over-limit: it decodes to more than limits.decoded_size, 64 KiB"}

@@ -108,6 +108,8 @@ def _last_entries(values, entries):
             if _unknown(entry) != [(2, 0)] or not value_field.enum_type or entry.HasField("value"):
                 raise NoOpinion("a map entry with unknown fields")
             continue  # Its value is outside a closed enum.
+        if isinstance(entry.key, bytes) and entry.key.decode(errors="ignore").encode() != entry.key:
+            raise NoOpinion("a proto2 key that is not UTF-8")
         last.pop(entry.key, None)
         last[entry.key] = entry
     assert len(last) == len(values or ())

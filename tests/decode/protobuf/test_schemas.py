@@ -23,6 +23,7 @@ def register(registry, file, subject="events-value", references=None):
 
 def written(registry, text, **fields):
     file = compiled(text)
+    assert file.message_type[0].name == "M"
     body = message_class("M", file)(**fields).SerializeToString()
     return prefixed(register(registry, file), FIRST_TYPE + body)
 
@@ -71,6 +72,15 @@ def test_an_unreadable_field_is_a_schema_error_unless_it_is_excluded(registry, t
     assert fault.reason == "incompatible-schema"
     assert f"f (field 1) is written as {writer} and read as {reader}. Exclude" in fault.detail
     assert list(decode(sent, registry, **config, features={"exclude": "f"}).batch.rows()) == [{"n": 3}]
+
+
+def test_enums_trade_places_with_integers_and_messages_with_bytes(registry, tmp_path):
+    text = "enum E { OFF = 0; ON = 1; } message M { %s } message P { int32 x = 1; }"
+    old = text % "E a = 1; int64 b = 2; P c = 3; bytes d = 4;"
+    sent = messages(written(registry, old, a="ON", b=1, c={"x": 2}, d=b"\x08\3"))
+    config = from_file(tmp_path, text % "int32 a = 1; E b = 2; bytes c = 3; P d = 4;", message_type="M")
+    (row,) = decode(sent, registry, **config).batch.rows()
+    assert row == {"a": 1, "b": b"ON", "c": b"\x08\2", "d-present": True, "d.x": 3}
 
 
 def test_a_new_symbol_is_spelt_only_under_an_inferred_schema(registry, tmp_path):

@@ -35,6 +35,7 @@ _OK = FINISHED
 WRONG_LIST, NO_VALUE, SEVERAL_VALUES, TOO_LARGE = range(FIRST_FAULT, FIRST_FAULT + 4)
 
 _NOT_PLAIN = -1
+_LONGEST_LENGTH_BYTES = 5  # Protobuf libraries refuse a length that is padded further.
 
 
 class _Job(NamedTuple):
@@ -63,7 +64,9 @@ def _field(job: _Job, pos: int, end: int) -> tuple[int, int, int, int]:
     if start < 0:
         return 0, 0, 0, start
     if wire_type == wire.DELIMITED:
-        start, pos = wire.read_delimited(job.data, start, end)
+        length_at = start
+        start, pos = wire.read_delimited(job.data, length_at, end)
+        _expect(job, start - length_at <= _LONGEST_LENGTH_BYTES)
     else:
         pos = wire.skip_field(job.data, start, end, number, wire_type, job.open_groups)
     return number if pos >= 0 else 0, wire_type, start, pos

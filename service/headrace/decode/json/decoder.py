@@ -50,7 +50,8 @@ class JsonDecoder:
                 count //= 2
 
     def _decode_first(self, count: int, bodies: Bodies, plans: Sequence[DroppedKeys]) -> Rows:
-        indexes, documents, faults = parse_bodies(bodies, np.flatnonzero(bodies.plans[:count] != SKIP))
+        wanted = np.flatnonzero(bodies.plans[:count] != SKIP)
+        indexes, documents, faults = parse_bodies(bodies, wanted, self._limits)
         while (gathering := self._columns(documents, bodies, indexes)).faults:
             faults |= {int(indexes[row]): fault for row, fault in gathering.faults.items()}
             good = np.isin(np.arange(len(indexes)), list(gathering.faults), invert=True)

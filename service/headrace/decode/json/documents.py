@@ -11,7 +11,7 @@ from headrace.decode.avro.parse import parse_schema
 from headrace.decode.avro.render import render
 from headrace.decode.format import MAX_SCHEMA_BYTES, SchemaSource, read_schema_text
 from headrace.decode.json.avro_schema import shape_of_avro_schema
-from headrace.decode.json.json_schema import shape_of_json_schema
+from headrace.decode.json.json_schema import ANY_VALUE, shape_of_json_schema
 from headrace.decode.json.shapes import Shape
 from headrace.errors import SchemaError
 from headrace.text import byte_size
@@ -39,7 +39,12 @@ class Documents(msgspec.Struct, frozen=True):
         if main.suffix == ".avsc" or main.is_dir() or _is_avro(_parse(str(main), read_schema_text(main))):
             return cls(True, render(reader_file(read_schema_files(paths), message_type).schema))
         references = tuple((path.name, read_schema_text(path)) for path in paths[:-1])
-        return cls(False, read_schema_text(main), references, main.name)
+        documents = cls(False, read_schema_text(main), references, main.name)
+        if documents.shape() == ANY_VALUE:
+            raise SchemaError(
+                f"{main} gives no `type` or `properties`. Is it a message, and not a JSON Schema?"
+            )
+        return documents
 
     @classmethod
     def from_text(cls, text: str) -> "Documents":

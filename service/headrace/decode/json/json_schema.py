@@ -23,6 +23,7 @@ from headrace.features.places import MAX_FEATURES, MAX_NESTING
 
 _KINDS = {"boolean": Kind.BOOLEAN, "integer": Kind.LONG, "number": Kind.DOUBLE, "string": Kind.STRING}
 _ANY = "any"
+ANY_VALUE = union_of([(_ANY, Opaque())], nullable=True)
 _IMPLIED_TYPES = {"properties": "object", "additionalProperties": "object", "items": "array"}
 _GIVE_TYPES = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", *_IMPLIED_TYPES}
 _KEYWORD_TYPES: dict[str, Any] = {
@@ -43,8 +44,11 @@ _Outer = tuple[frozenset[int], ...]
 
 def shape_of_json_schema(documents: Sequence[tuple[str, Any]]) -> Shape:
     """The last document is the schema, and the others are there for it to refer to."""
+    keys: list[str] = []
     try:
-        return _Translator(References(documents)).shape([documents[-1][1]], ())
+        return _Translator(References(documents), keys).shape([documents[-1][1]], ())
+    except SchemaError as error:
+        raise SchemaError(f"at {'.'.join(keys)}: {error}" if keys else str(error)) from None
     except RecursionError:
         raise SchemaError(f"the schema is nested past the limit of {MAX_NESTING} levels") from None
     except ValueError as error:
@@ -52,8 +56,9 @@ def shape_of_json_schema(documents: Sequence[tuple[str, Any]]) -> Shape:
 
 
 class _Translator:
-    def __init__(self, references: References) -> None:
-        self._references = references
+    def __init__(self, references: References, keys: list[str]) -> None:
+        """`keys` is kept as the path to the property in hand, for an error to name."""
+        self._references, self._keys = references, keys
         self._names: dict[int, str] = {}
         self._steps = 0
 
@@ -118,12 +123,13 @@ class _Translator:
             is_map = values and not _values(parts, "patternProperties")
             return Map(self.shape(values, outer)) if is_map else Opaque(dict)
         required = {str(key) for keys in _values(parts, "required") if isinstance(keys, list) for key in keys}
-        return Record(
-            tuple(
-                Member(key, self.shape(schemas, outer, key not in required), constant=self._constant(schemas))
-                for key, schemas in properties.items()
-            )
-        )
+        members = []
+        for key, schemas in properties.items():
+            self._keys.append(key)
+            shape = self.shape(schemas, outer, key not in required)
+            members.append(Member(key, shape, constant=self._constant(schemas)))
+            self._keys.pop()
+        return Record(tuple(members))
 
     def _constant(self, schemas: list[Any]) -> Any:
         schemas = [*schemas, *(self._references.follow(each) for each in schemas if _values([each], "$ref"))]
@@ -173,7 +179,7 @@ def _declared_types(part: Schema) -> list[str]:
     names = part["type"] if isinstance(part["type"], list) else [part["type"]]
     for name in names:
         if name not in JSON_NAMES.values():
-            raise SchemaError(f"{name!r} is not a JSON Schema type. An Avro schema's file must end in .avsc")
+            raise SchemaError(f"{name!r} is not a JSON Schema type. Use {', '.join(JSON_NAMES.values())}")
     return [*names, "null"] if part.get("nullable") is True else names
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from headrace.config import Limits
 from headrace.decode.format import Bodies
-from headrace.decode.json.nesting import too_deep
+from headrace.decode.json.screening import past_a_limit
 from headrace.errors import Fault, Reason
-from headrace.features.places import MAX_NESTING
 from headrace.kernels.jit import Ints
 
 _parse = msgspec.json.Decoder().decode
@@ -17,20 +17,16 @@ _SYNTAX_REASONS = {"truncated": Reason.TRUNCATED, "trailing characters": Reason.
 
 
 def parse_json(text: bytes) -> Any:
-    _, documents, faults = parse_bodies(Bodies.join([text]), np.arange(1))
+    _, documents, faults = parse_bodies(Bodies.join([text]), np.arange(1), Limits())
     if faults:
         raise faults[0]
     return documents[0]
 
 
-def parse_bodies(bodies: Bodies, indexes: Ints) -> tuple[Ints, list[Any], dict[int, Fault]]:
+def parse_bodies(bodies: Bodies, indexes: Ints, limits: Limits) -> tuple[Ints, list[Any], dict[int, Fault]]:
     """Return (the indexes of the bodies that parse, their documents, the others' faults)."""
-    is_deep = too_deep(bodies.data, bodies.starts[indexes], bodies.ends[indexes])
-    deep = dict.fromkeys(
-        indexes[is_deep].tolist(),
-        Fault(Reason.OVER_LIMIT, f"the JSON is nested past the limit of {MAX_NESTING} levels"),
-    )
-    indexes = indexes[~is_deep]
+    refused = past_a_limit(bodies, indexes, limits)
+    indexes = _without(indexes, refused)
     spans = map(slice, bodies.starts[indexes].tolist(), bodies.ends[indexes].tolist())
     parsed = map(_parse, map(bodies.data.__getitem__, spans))
     documents: list[Any] = []
@@ -38,9 +34,13 @@ def parse_bodies(bodies: Bodies, indexes: Ints) -> tuple[Ints, list[Any], dict[i
     while True:
         try:
             documents.extend(parsed)  # It keeps what it has so far, and `parsed` goes on after the failure.
-            return indexes[np.isin(indexes, list(faults), invert=True)], documents, faults | deep
+            return _without(indexes, faults), documents, faults | refused
         except _UNPARSABLE as error:
             faults[int(indexes[len(documents) + len(faults)])] = _syntax_fault(error)
+
+
+def _without(indexes: Ints, faults: dict[int, Fault]) -> Ints:
+    return indexes[np.isin(indexes, list(faults), invert=True)] if faults else indexes
 
 
 def _syntax_fault(error: Exception) -> Fault:
