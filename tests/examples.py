@@ -37,7 +37,7 @@ def parse_with_tensorflow(path, features):
     records = next(iter(tf.data.TFRecordDataset(str(path)).batch(100_000)))
     stored = [feature for feature in features if feature.name not in features.implied_masks]
     parsed = tf.io.parse_example(records, {feature.name: spec(feature) for feature in stored})
-    rows = [{} for _ in records]
+    rows = [{} for _ in range(len(records))]
     for feature in stored:
         for row, values in zip(rows, restore(parsed[feature.name].to_list(), feature.dtype), strict=True):
             if feature.omitted_when_null:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from headrace.features.builder import BatchBuilder
 from headrace.features.example import ExampleEncoder
 from headrace.features.gather import gather
 from tests.decode.avro.generate import array, encode, random_schema, random_value, record
@@ -63,3 +64,12 @@ def test_lengths_on_either_side_of_each_varint_size(tmp_path):
     assert [each["floats"].float_list.value for each in features] == [
         [1] * (size % 50) for size in sizes[::-1]
     ]
+
+
+def test_a_message_of_many_long_arrays_is_not_read_again_for_each(tmp_path, monkeypatch):
+    grow, growths = BatchBuilder.grow, []
+    monkeypatch.setattr(BatchBuilder, "grow", lambda *arguments: growths.append(grow(*arguments)))
+    row = {f"a{index}": list(range(100 + index)) for index in range(300)}
+    batch = batch_of(tmp_path, record(**dict.fromkeys(row, array("int"))), [row])
+    assert list(batch.rows()) == [row]
+    assert 0 < len(growths) < 8

@@ -4,13 +4,14 @@ import numpy as np
 
 from headrace.features.batch import Batch
 from headrace.features.layout import Layout
-from headrace.kernels.columns import CAPACITY, COUNT, LEVEL, ROWS, START, WIDTH
+from headrace.kernels.columns import CAPACITY, COUNT, ITEM_BYTES, LEVEL, ROWS, START, WIDTH
 from headrace.kernels.jit import Bytes, Ints, kernel
 from headrace.kernels.memory import copy
 
 _GROWTH = 2
 _HEADROOM = 1.125
 _SPARE_ITEMS = 16
+_MOST_GUESSED_BYTES = 2**28
 
 
 class BatchBuilder:
@@ -19,10 +20,16 @@ class BatchBuilder:
     def __init__(self, layout: Layout, capacities: Ints) -> None:
         self._layout = layout
         self.arena, self.slots, self.levels = layout.allocate(capacities)
+        self._grown_at_row = -1
 
     def grow(self, level: int, needed_items: int) -> None:
-        # Levels that are filling up grow along with it, or a schema of many arrays would grow once for each.
+        """Other levels grow along with it, or a schema of many arrays would start again once for each."""
         capacities = np.maximum(self.levels[:, CAPACITY], _GROWTH * self.levels[:, COUNT])
+        if self._grown_at_row == self.levels[ROWS, COUNT]:
+            # One message has outgrown two arrays. It was rolled back, so the counts say nothing of the rest.
+            affordable = _MOST_GUESSED_BYTES // max(1, self.levels[1:, ITEM_BYTES].sum())
+            capacities = np.maximum(capacities, min(_GROWTH * needed_items, affordable))
+        self._grown_at_row = self.levels[ROWS, COUNT]
         capacities[ROWS] = self.levels[ROWS, CAPACITY]
         capacities[level] = max(needed_items, _GROWTH * self.levels[level, CAPACITY])
         arena, slots, levels = self._layout.allocate(capacities)
