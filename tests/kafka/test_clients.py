@@ -1,11 +1,12 @@
 import logging
 
 import pytest
+from confluent_kafka import KafkaError
 
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, Outage
 from headrace.kafka.clients import check_properties, open_admin, open_member, open_producer
 from headrace.kafka.properties import member_properties
-from headrace.kafka.trouble import Trouble
+from headrace.kafka.trouble import Trouble, translate
 
 
 @pytest.mark.parametrize(
@@ -62,3 +63,8 @@ def test_the_library_logs_through_logging(broker, caplog):
     admin.list_topics(timeout=30)
     admin.poll(0)
     assert "CONNECT" in caplog.text
+
+
+def test_a_broker_that_is_shutting_down_is_an_outage():
+    error = KafkaError(KafkaError._NOENT, "Failed to query partition leaders: No leaders found")
+    assert type(translate(error)) is Outage
