@@ -94,11 +94,12 @@ def _row_splits(feature: Feature, parsed: Tensors) -> list[Tensor]:
 def _with_masks(alike: list[Feature], parsed: Tensors) -> Tensors:
     """Nullable scalars of one type go through the same few ops together, since a schema may have hundreds."""
     splits = tf.stack([parsed[feature.name].row_splits for feature in alike])
-    present = splits[:, 1:] > splits[:, :-1]
-    counted = tf.cast(tf.reshape(present, [-1]), tf.int32)
+    ends = splits[:, 1:]
+    present = ends > splits[:, :-1]
+    places = (ends + tf.cumsum(splits[:, -1:], exclusive=True)) * tf.cast(present, tf.int64)
     values = _restored(alike[0].dtype, tf.concat([parsed[feature.name].values for feature in alike], 0))
     zero_first = tf.concat([tf.zeros([1], values.dtype), values], 0)
-    dense = tf.reshape(tf.gather(zero_first, tf.cumsum(counted) * counted), tf.shape(present))
+    dense = tf.gather(zero_first, places)
     tensors = {}
     for feature, value, mask in zip(alike, tf.unstack(dense, len(alike)), tf.unstack(present), strict=True):
         tensors[feature.name], tensors[str(feature.mask)] = value, mask
