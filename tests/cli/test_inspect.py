@@ -85,7 +85,8 @@ def test_any_width_is_filled_and_never_overrun(cars, terminal, width):
 
 def test_a_table_is_kept_where_shorter_numbers_make_it_fit(cars, terminal):
     outcome = terminal(90, "inspect", cars)
-    assert outcome.line("id int64").startswith("id int64 1.153e+18") and "0 to 2 items" in outcome.lines
+    assert outcome.line("id int64").startswith("id int64 1.153e+18")
+    assert outcome.line("stops int64[*]").endswith("0 to 2 items")
 
 
 def test_markup_and_escapes_stay_text(tmp_path, broker, terminal):
@@ -143,6 +144,17 @@ def test_a_dataset_that_awaits_its_first_message(tmp_path, broker):
     desk.ingest()
     assert headrace("inspect", desk.dataset).line("No features yet")
     assert report(desk.dataset)["features"] == {}
+
+
+def test_an_object_store_takes_its_settings_from_the_environment(tmp_path, broker, s3, monkeypatch):
+    desk, url = Desk(tmp_path, broker), s3.new_url()
+    desk.use_schema("long")
+    desk.settings["output"] = {"path": url, "options": s3.options}
+    desk.send([encode("long", 7)])
+    desk.ingest()
+    for name, value in s3.options.items():
+        monkeypatch.setenv(f"AWS_{name.upper()}", value)
+    assert report(f"{url}/events")["samples"] == [{"value": 7}]
 
 
 def test_the_folder_above_a_dataset_gets_a_hint(cars):

@@ -119,6 +119,14 @@ def test_the_manuals_tables_match_the_code(dataset):
         assert f"| `{name}` | `{json.dumps(each.default)}` |" in page
 
 
+def test_a_filled_null_is_still_a_null(tmp_path, broker):
+    desk, schema = Desk(tmp_path, broker), record("R", x=["null", "long"])
+    desk.use_schema(schema, features={"overrides": {"x": {"fill": -1}}})
+    desk.send([encode(schema, {"x": x}) for x in (4, None, 6)])
+    assert [row["x"] for row in desk.rows()] == [4, -1, 6]
+    assert_describes(headrace.statistics(desk.dataset)["x"], [4, 6], nulls=1)
+
+
 def test_a_log_entry_for_400_features_stays_small(tmp_path, broker):
     schema = record("Wide", **{f"sensor_{n:03}": "float" for n in range(400)})
     names = [field["name"] for field in schema["fields"]]

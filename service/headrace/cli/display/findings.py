@@ -50,7 +50,7 @@ def _rows(batch: Batch, width: int) -> list[Row]:
 
 
 def _described(feature: Feature) -> Row:
-    is_nullable = not feature.is_mask and any(each.mask for each in (feature, *feature.levels))
+    is_nullable = not feature.is_mask and any([feature.mask, *(level.mask for level in feature.levels)])
     return {
         "feature": feature.name,
         "type": feature.dtype,
