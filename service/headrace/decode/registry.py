@@ -6,6 +6,7 @@ from functools import cached_property
 from http import HTTPStatus
 from json import dumps
 from typing import Any, TypeVar
+from urllib.parse import quote
 from uuid import UUID
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
@@ -69,17 +70,22 @@ class Registry:
         return self._complete(schema, format)
 
     def by_global_id(self, global_id: int) -> SchemaSource | None:
-        """Only Apicurio's own API knows these. The client's transport carries the same credentials to it."""
-        transport = self._apicurio._rest_client
+        transport = self._apicurio
         schema = self._ask(lambda: transport.get(f"ids/globalIds/{global_id}", {"dereference": "true"}))
         return None if schema is None else SchemaSource(dumps(schema))
 
+    def global_id(self, subject: str, version: int | None) -> int:
+        """Like `client`, it raises the client's own errors."""
+        path = f"groups/default/artifacts/{quote(subject, safe='')}/versions/{version}/meta"
+        return int(self._apicurio.get(path)["globalId"])
+
     @cached_property
-    def _apicurio(self) -> SchemaRegistryClient:
+    def _apicurio(self) -> Any:
+        """Only Apicurio's own API knows global ids. The client's transport takes the credentials there."""
         url, replaced = re.subn(r"/apis/ccompat/v\d+", "/apis/registry/v2", self._properties["url"])
         if not replaced:
             raise ConfigError("schema_registry.url: for Apicurio's global ids, end it with /apis/ccompat/v7")
-        return _connect(self._properties | {"url": url})
+        return _connect(self._properties | {"url": url})._rest_client
 
     def _complete(self, schema: Schema | None, format: str) -> SchemaSource | None:
         if schema is None:

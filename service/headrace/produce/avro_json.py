@@ -11,7 +11,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from headrace.decode.avro.defaults import _block, _long, _scalar, _sized, encode_default
+from headrace.decode.avro.defaults import encode_default
+from headrace.decode.avro.encoding import encode_block, encode_long, encode_scalar, encode_sized
 from headrace.decode.avro.schema import (
     NO_DEFAULT,
     Array,
@@ -70,11 +71,11 @@ class _Encoder:
                 return self._record(schema, value, path, depth + 1)
             case Array(), list():
                 items = enumerate(value)
-                return _block(
+                return encode_block(
                     [self.encode(schema.items, item, f"{path}[{at}]", depth + 1) for at, item in items]
                 )
             case Map(), dict():
-                return _block([self._pair(schema, *pair, path, depth + 1) for pair in value.items()])
+                return encode_block([self._pair(schema, *pair, path, depth + 1) for pair in value.items()])
         return _leaf(schema, value, path)
 
     def _record(self, schema: Record, value: dict[str, Any], path: str, depth: int) -> bytes:
@@ -96,7 +97,7 @@ class _Encoder:
         faults = []
         for index, content in _candidates(schema, value):
             try:
-                return _long(index) + self.encode(schema.branches[index], content, path, depth)
+                return encode_long(index) + self.encode(schema.branches[index], content, path, depth)
             except Fault as fault:
                 self._failed_tries += isinstance(content, dict | list)
                 if fault.reason == Reason.OVER_LIMIT:
@@ -128,7 +129,7 @@ def _absent(field: Field, path: str) -> bytes:
     kinds = [branch.kind for branch in field.type.branches] if isinstance(field.type, Union) else []
     if "null" not in kinds:
         raise Fault(Reason.WRONG_TYPE, f"{path} is missing, and has no default")
-    return _long(kinds.index("null"))
+    return encode_long(kinds.index("null"))
 
 
 def _leaf(schema: Type, value: Any, path: str) -> bytes:
@@ -145,8 +146,8 @@ def _leaf(schema: Type, value: Any, path: str) -> bytes:
         if isinstance(value, decimal.Decimal):
             # pandas writes 3.0 in a column of integers that has a gap.
             is_whole = schema.kind in ("int", "long") and abs(value) < 2**63 and value == int(value)
-            return _scalar(schema, int(value) if is_whole else float(value))
-        return _scalar(schema, value)
+            return encode_scalar(schema, int(value) if is_whole else float(value))
+        return encode_scalar(schema, value)
     raise _mismatch(schema, value, path)
 
 
@@ -157,7 +158,7 @@ def _decimal(schema: Type, value: decimal.Decimal) -> bytes:
     unscaled = int(exactly.quantize(value, exactly.scaleb(1, -digits.scale)).scaleb(digits.scale, exactly))
     if isinstance(schema, Fixed):
         return unscaled.to_bytes(schema.size, signed=True)
-    return _sized(unscaled.to_bytes(unscaled.bit_length() // 8 + 1, signed=True))
+    return encode_sized(unscaled.to_bytes(unscaled.bit_length() // 8 + 1, signed=True))
 
 
 def _mismatch(schema: Type, value: Any, path: str) -> Fault:

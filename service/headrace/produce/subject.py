@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from http import HTTPStatus
-from urllib.parse import quote
 
 from confluent_kafka.schema_registry import RegisteredSchema, Schema, SchemaReference, SchemaRegistryError
 
@@ -28,10 +27,7 @@ class Subject:
         with self._refusals():
             registered = self._version_of(source, schema_type)
             if self._config.framing == "apicurio" and self._config.apicurio.id_kind == "global":
-                path = (
-                    f"groups/default/artifacts/{quote(self.name, safe='')}/versions/{registered.version}/meta"
-                )
-                return int(self._registry._apicurio._rest_client.get(path)["globalId"])
+                return self._registry.global_id(self.name, registered.version)
         assert registered.schema_id is not None
         return registered.schema_id
 

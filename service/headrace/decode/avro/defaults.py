@@ -3,20 +3,16 @@
 fastavro cannot: a default spells bytes as text, and a union's value without naming its branch.
 """
 
-import struct
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
-from headrace.decode.avro.schema import Array, Enum, Field, Fixed, Map, Record, Type, Union
+from headrace.decode.avro.encoding import encode_block, encode_long, encode_scalar, encode_sized
+from headrace.decode.avro.schema import Array, Field, Map, Record, Type, Union
 from headrace.decode.format import MAX_SCHEMA_BYTES
 from headrace.errors import SchemaError
 from headrace.features.places import MAX_NESTING
 
 _MAX_VALUES = 200_000
-_INTEGER_BITS = {"int": 32, "long": 64}
-_NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 def encode_default(field: Field) -> bytes | None:
@@ -25,22 +21,6 @@ def encode_default(field: Field) -> bytes | None:
         return _Encoder(field.name).encode(field.type, field.default, 0)
     except (ValueError, OverflowError):
         return None
-
-
-def _long(value: int) -> bytes:
-    bits, encoded = (value << 1) ^ (value >> 63), bytearray()
-    while bits > 0x7F:
-        encoded.append(bits & 0x7F | 0x80)
-        bits >>= 7
-    return bytes([*encoded, bits])
-
-
-def _sized(content: bytes) -> bytes:
-    return _long(len(content)) + content
-
-
-def _block(items: list[bytes]) -> bytes:
-    return (_long(len(items)) + b"".join(items) if items else b"") + _long(0)
 
 
 class _Encoder:
@@ -63,42 +43,18 @@ class _Encoder:
             case Union(), _:
                 for index, branch in enumerate(schema.branches):
                     with suppress(ValueError):
-                        return _long(index) + self.encode(branch, value, depth)
+                        return encode_long(index) + self.encode(branch, value, depth)
             case Array(), list():
-                return _block([self.encode(schema.items, item, depth) for item in value])
+                return encode_block([self.encode(schema.items, item, depth) for item in value])
             case Map(), dict():
                 pairs = value.items()
-                return _block(
-                    [_sized(key.encode()) + self.encode(schema.values, each, depth) for key, each in pairs]
+                return encode_block(
+                    [
+                        encode_sized(key.encode()) + self.encode(schema.values, each, depth)
+                        for key, each in pairs
+                    ]
                 )
             case Record(), dict():
                 fields = schema.fields
                 return b"".join(self.encode(f.type, value.get(f.name, f.default), depth) for f in fields)
-        return _scalar(schema, value)
-
-
-def _scalar(schema: Type, value: Any) -> bytes:
-    is_number = type(value) in (int, float) or value in _NON_FINITE
-    match schema.kind, value:
-        case "null", None:
-            return b""
-        case "boolean", bool():
-            return bytes([value])
-        case "int" | "long", int() if (
-            is_number and max(value, ~value).bit_length() < _INTEGER_BITS[schema.kind]
-        ):
-            return _long(value)
-        case "float", _ if is_number:
-            with np.errstate(over="ignore"):
-                return np.float32(float(value)).tobytes()
-        case "double", _ if is_number:
-            return struct.pack("<d", float(value))
-        case "string", str():
-            return _sized(value.encode())
-        case "bytes", str():
-            return _sized(value.encode("latin-1"))
-        case "fixed", str() if isinstance(schema, Fixed) and len(value) == schema.size:
-            return value.encode("latin-1")
-        case "enum", str() if isinstance(schema, Enum):
-            return _long(schema.symbols.index(value))
-    raise ValueError("the default does not fit its type")
+        return encode_scalar(schema, value)
