@@ -1,6 +1,7 @@
 """The files of a range that is still open. None holds a descriptor or a buffer between writes."""
 
 import os
+import sys
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -26,6 +27,7 @@ from headrace.shards.writer.deflate import Buffer, Compressors, Deflater
 from headrace.shards.writer.routing import Destination, time_span
 
 _READ_WRITE_FOR_ALL = 0o666  # Less the umask, as for any file.
+_WRITE_BEHIND_BYTES = 4 * 2**20
 
 
 class StagedFile:
@@ -34,6 +36,7 @@ class StagedFile:
         self.path = paths.new_staged(partition, seq)
         self.size = self._crc32 = 0
         self._workspace = store.workspace(self.path)
+        self._is_uploaded = store.local_path(self.path) is None
 
     def append(self, data: Buffer) -> None:
         """Opening takes a few microseconds, and spares a descriptor for each partition, split and folder."""
@@ -43,6 +46,8 @@ class StagedFile:
                 descriptor = os.open(self._workspace, flags, _READ_WRITE_FOR_ALL)
                 try:
                     _write_all(descriptor, memoryview(data))
+                    if not self._is_uploaded:
+                        _write_behind(descriptor, self.size, self.size + len(data))
                 finally:
                     os.close(descriptor)
         except FileNotFoundError:
@@ -63,6 +68,13 @@ class StagedFile:
 def _write_all(descriptor: int, data: memoryview) -> None:
     while data:
         data = data[os.write(descriptor, data) :]
+
+
+def _write_behind(descriptor: int, old_size: int, size: int) -> None:
+    """Write the file out as it grows, so that its pages are reused: fresh ones took a quarter of the CPU."""
+    settled_bytes = size - size % _WRITE_BEHIND_BYTES
+    if sys.platform == "linux" and settled_bytes > old_size:
+        os.posix_fadvise(descriptor, 0, settled_bytes, os.POSIX_FADV_DONTNEED)
 
 
 class OpenShard:
