@@ -13,6 +13,9 @@ Headers = list[tuple[str, bytes | None]]
 
 NO_TIMESTAMP = -1
 
+_OVERHEAD_BYTES = 200
+_SAMPLES = 32
+
 
 class Messages:
     """Each column is read on first use, since every one costs a Python call per message."""
@@ -59,3 +62,9 @@ class Messages:
 def last_header(headers: Headers | None, name: str) -> bytes | None:
     """A header's value. Where a name repeats, Kafka's convention is that the last one counts."""
     return next((value for key, value in reversed(headers or ()) if key == name), None)
+
+
+def estimated_bytes(messages: list[Message]) -> int:
+    """The memory that messages take, judged by a few of them."""
+    sample = messages[:: 1 + len(messages) // _SAMPLES]
+    return len(messages) * (_OVERHEAD_BYTES + sum(map(len, sample)) // max(1, len(sample)))

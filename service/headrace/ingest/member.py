@@ -15,10 +15,12 @@ from headrace.kafka.clients import open_member
 from headrace.kafka.events import split_events
 from headrace.kafka.properties import member_properties
 from headrace.kafka.trouble import NOT_THERE, NoSuchGroup, Trouble, translate
+from headrace.messages import estimated_bytes
 from headrace.monitor.state import Rebalance
 from headrace.text import printable
 
-_POLL_MESSAGES = 1024
+# Each batch has a fixed cost that about 500 small messages would equal, so polls are large.
+_POLL_BYTES = 4 * 2**20
 
 # librdkafka reports these and then goes on past the messages, which would be lost without a trace.
 _UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED)
@@ -36,6 +38,7 @@ class Member:
         self._around, self._topics, self._hand_over = around, topics, hand_over
         self._paused: set[Key] = set()
         self._may_rejoin = True
+        self._poll_messages = 1
         strategy = member_properties(around.config.kafka, around.group).get("partition.assignment.strategy")
         self._is_eager = strategy is not None and "cooperative" not in strategy
         self._join()
@@ -91,12 +94,14 @@ class Member:
     def _poll(self, timeout_seconds: float) -> None:
         try:
             with self._around.monitor.polling():
-                consumed = self._consumer.consume(_POLL_MESSAGES, timeout_seconds)
+                consumed = self._consumer.consume(self._poll_messages, timeout_seconds)
         except KafkaException as error:
             raise self._trouble.fatal or translate(error.args[0]) from None
         if self._trouble.fatal:
             raise self._trouble.fatal
         messages, events = split_events(consumed)
+        if messages:
+            self._poll_messages = 1 + _POLL_BYTES * len(messages) // estimated_bytes(messages)
         ends = [event for event in events if not self._handle_error(event)]
         for key, run in self._runs(messages):
             if partition := self.partitions.get(key):

@@ -15,14 +15,16 @@ from headrace.ingest.intake import Intake
 from headrace.ingest.outages import Backoff
 from headrace.ingest.recovery import Recovered, recover
 from headrace.ingest.topic import Topic
+from headrace.messages import estimated_bytes
 from headrace.monitor.topic import Progress, Shard
 from headrace.shards.log.entry import Entry
 from headrace.shards.writer.commit import Conflict
 from headrace.shards.writer.pending import PendingRange
 from headrace.text import counted
 
-# Fewer messages than this wait for the next tick, so that many partitions cost no more than one.
-_WORTHWHILE_MESSAGES = 512
+# A trickle of messages is gathered for a moment, so that many partitions cost little more than one.
+_WORTHWHILE_BYTES = 2**18
+_GATHER_SECONDS = 0.25
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class Partition:
         self._lane, self._backoff = topic.lanes[index], Backoff()
         self._outages = topic.around.outages
         self._released = threading.Event()
+        self._worked_at = 0.0
         self._commits: deque[Future[Entry]] = deque()
         self._stragglers: list[Future[Entry]] = []
         """Commits that were under way when the intake was dropped. They end before the recovery begins."""
@@ -65,7 +68,7 @@ class Partition:
     def receive(self, messages: list[Message]) -> None:
         if self.in_step and self.intake:
             self.intake.receive(messages)
-            if len(self.intake.inbox) >= _WORTHWHILE_MESSAGES:
+            if estimated_bytes(self.intake.inbox) >= _WORTHWHILE_BYTES:
                 self._work(self.intake)
 
     def reach_end(self, end_offset: int) -> None:
@@ -77,7 +80,8 @@ class Partition:
         if self.intake is None:
             self._go_on_recovering()
             return
-        self._work(self.intake)
+        if not self.intake.inbox or time.monotonic() - self._worked_at >= _GATHER_SECONDS:
+            self._work(self.intake)
         if self.intake and not self.intake.rolled and (self.intake.open.is_due or self.intake.open.is_full):
             self.commit_now()
 
@@ -157,6 +161,8 @@ class Partition:
         self.report()
 
     def _work(self, intake: Intake) -> None:
+        if intake.inbox:
+            self._worked_at = time.monotonic()
         try:
             intake.work()
         except (Conflict, Outage) as failure:

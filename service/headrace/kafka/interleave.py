@@ -11,7 +11,7 @@ import numpy as np
 from confluent_kafka import Message
 from numpy.typing import NDArray
 
-_MESSAGE_OVERHEAD_BYTES = 200
+from headrace.messages import estimated_bytes
 
 
 class Lane:
@@ -22,8 +22,11 @@ class Lane:
         self.position = position
         """Every message below this offset has arrived."""
         self.waiting: list[Message] = []
-        self.waiting_bytes = 0
         self._offsets = np.empty(0, np.int64)
+
+    @property
+    def waiting_bytes(self) -> int:
+        return estimated_bytes(self.waiting)
 
     @property
     def finished(self) -> bool:
@@ -36,7 +39,6 @@ class Lane:
         first = np.searchsorted(offsets, self.position)
         last = len(offsets) if self.stop is None else np.searchsorted(offsets, self.stop)
         self.waiting += messages[first:last]
-        self.waiting_bytes += _size_bytes(messages[first:last])
         self._offsets = np.concatenate([self._offsets, offsets[first:last]])
         self.advance(int(offsets[-1]) + 1)
 
@@ -49,7 +51,6 @@ class Lane:
         taken, offsets = self.waiting[:count], self._offsets[:count]
         del self.waiting[:count]
         self._offsets = self._offsets[count:]
-        self.waiting_bytes = self.waiting_bytes - _size_bytes(taken) if self.waiting else 0
         return taken, (offsets - self.start) / self._length
 
     @property
@@ -86,7 +87,3 @@ def take_all(lanes: Iterable[Lane]) -> list[Message]:
         if lane.waiting:
             merged += lane.take_below(math.inf)[0]
     return merged
-
-
-def _size_bytes(messages: list[Message]) -> int:
-    return sum(map(len, messages)) + len(messages) * _MESSAGE_OVERHEAD_BYTES
