@@ -6,7 +6,17 @@ import os
 
 from benchmarks.stage import staged
 
-NAMES = ["ingest", "decode", "formats", "growth", "long_log", "kafka_dataset", "read_back", "record_input"]
+NAMES = [
+    "ingest",
+    "decode",
+    "formats",
+    "growth",
+    "statistics_cost",
+    "long_log",
+    "kafka_dataset",
+    "read_back",
+    "record_input",
+]
 
 
 def main() -> None:
