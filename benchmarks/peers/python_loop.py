@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,23 @@ Fill = Callable[[Any, bytes], None]
 """Fills an Example's map of features from a message's value."""
 
 _PREFIX_BYTES = 5
+_MAGIC_BYTES = 4
+_CONTAINER_START = fastavro.parse_schema(
+    record(
+        "Start",
+        metadata={"type": "map", "values": "bytes"},
+        sync={"type": "fixed", "name": "Sync", "size": 16},
+        count="long",
+        size="long",
+    )
+)
 
 
 def avro(job: Job) -> Fill:
     schemas = {b"\0" + int(key).to_bytes(4): json.loads(text) for key, text in job.schemas.items()}
     put = compile_put(fastavro.schema.expand_schema(list(schemas.values())[-1]))
     if job.framing == "container":
-        return lambda features, value: put(features, next(fastavro.reader(io.BytesIO(value))))
+        return lambda features, value: put(features, _only_record(value))
     # With no reader schema fastavro is quicker, and a field that an old version lacks reads as None.
     writers = {prefix: fastavro.parse_schema(schema) for prefix, schema in schemas.items()}
 
@@ -36,6 +47,19 @@ def avro(job: Job) -> Fill:
         put(features, fastavro.schemaless_reader(body, writers[body.read(_PREFIX_BYTES)]))
 
     return fill
+
+
+def _only_record(container: bytes) -> Any:
+    """`fastavro.reader` would parse the schema again for every message. The block is not compressed."""
+    body = io.BytesIO(container)
+    body.seek(_MAGIC_BYTES)
+    start = fastavro.schemaless_reader(body, _CONTAINER_START)
+    return fastavro.schemaless_reader(body, _parsed(start["metadata"]["avro.schema"]))
+
+
+@cache
+def _parsed(text: bytes) -> Any:
+    return fastavro.parse_schema(json.loads(text))
 
 
 def protobuf(job: Job) -> Fill:

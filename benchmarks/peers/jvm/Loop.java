@@ -2,7 +2,6 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.sun.management.OperatingSystemMXBean;
 import java.io.BufferedOutputStream;
-import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.lang.management.ManagementFactory;
@@ -19,7 +18,7 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.zip.CRC32C;
 import org.apache.avro.Schema;
-import org.apache.avro.file.DataFileStream;
+import org.apache.avro.file.DataFileConstants;
 import org.apache.avro.generic.GenericData;
 import org.apache.avro.generic.GenericDatumReader;
 import org.apache.avro.generic.GenericRecord;
@@ -36,10 +35,12 @@ public final class Loop {
   private static final int MASK_DELTA = 0xa282ead8;
 
   private final Map<Integer, GenericDatumReader<GenericRecord>> readers = new HashMap<>();
+  private final Map<String, GenericDatumReader<GenericRecord>> readersByText = new HashMap<>();
   private final ByteBuffer header = ByteBuffer.allocate(12).order(ByteOrder.LITTLE_ENDIAN);
   private final CRC32C crc = new CRC32C();
   private final JsonNode job;
   private final boolean containers;
+  private final Schema schema;
   private final Examples examples;
   private BinaryDecoder decoder;
   private GenericRecord record;
@@ -47,17 +48,10 @@ public final class Loop {
   private Loop(JsonNode job) {
     this.job = job;
     containers = job.get("framing").asText().equals("container");
-    Map<Integer, Schema> writers = new HashMap<>();
-    Schema reader = null;
-    for (Map.Entry<String, JsonNode> entry : job.get("schemas").properties()) {
-      reader = new Schema.Parser().setValidateDefaults(false).parse(entry.getValue().asText());
-      writers.put(Integer.valueOf(entry.getKey()), reader);
-    }
-    GenericData model = new GenericData().setFastReaderEnabled(true);
-    for (Map.Entry<Integer, Schema> writer : writers.entrySet()) {
-      readers.put(writer.getKey(), new GenericDatumReader<>(writer.getValue(), reader, model));
-    }
-    examples = new Examples(reader);
+    List<Map.Entry<String, JsonNode>> writers = List.copyOf(job.get("schemas").properties());
+    schema = parse(writers.get(writers.size() - 1).getValue().asText());
+    for (var writer : writers) readers.put(Integer.valueOf(writer.getKey()), readerOf(writer.getValue().asText()));
+    examples = new Examples(schema);
   }
 
   public static void main(String[] arguments) throws IOException {
@@ -100,14 +94,31 @@ public final class Loop {
   }
 
   private GenericRecord decode(byte[] value) throws IOException {
-    if (containers) {
-      var reader = new GenericDatumReader<GenericRecord>();
-      try (var stream = new DataFileStream<>(new ByteArrayInputStream(value), reader)) {
-        return stream.next();
-      }
-    }
+    if (containers) return onlyRecord(value);
     decoder = DecoderFactory.get().binaryDecoder(value, PREFIX_BYTES, value.length - PREFIX_BYTES, decoder);
     return record = readers.get(ByteBuffer.wrap(value).getInt(1)).read(record, decoder);
+  }
+
+  /** DataFileStream would parse the schema again for every message. The block is not compressed. */
+  private GenericRecord onlyRecord(byte[] container) throws IOException {
+    int start = DataFileConstants.MAGIC.length;
+    decoder = DecoderFactory.get().binaryDecoder(container, start, container.length - start, decoder);
+    Map<String, String> metadata = new HashMap<>();
+    for (long left = decoder.readMapStart(); left > 0; left = left > 1 ? left - 1 : decoder.mapNext()) {
+      metadata.put(decoder.readString(), decoder.readString());
+    }
+    decoder.skipFixed(DataFileConstants.SYNC_SIZE);
+    decoder.readLong(); // The block's count,
+    decoder.readLong(); // and its size.
+    return record = readersByText.computeIfAbsent(metadata.get("avro.schema"), this::readerOf).read(record, decoder);
+  }
+
+  private GenericDatumReader<GenericRecord> readerOf(String writer) {
+    return new GenericDatumReader<>(parse(writer), schema, new GenericData().setFastReaderEnabled(true));
+  }
+
+  private static Schema parse(String text) {
+    return new Schema.Parser().setValidateDefaults(false).parse(text);
   }
 
   private void write(OutputStream out, byte[] example) throws IOException {
