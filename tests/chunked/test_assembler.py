@@ -157,6 +157,30 @@ def test_the_oldest_group_makes_room():
     assert (tally.values, tally.bad) == ([bytes(60_000)], {0: fault, 1: fault})
 
 
+def test_a_late_resend_keeps_its_group_open():
+    clock, sent = Clock(), group(VALUE, "g")
+    state = Assembler(settings(), 0, clock=clock).feed(Messages(log(sent[:2])))[-1].state
+    clock.now = 2 * TIMEOUT_SECONDS
+    messages = log(sent[:2]) + log(sent, start=2, timestamp_ms=1000 * clock.now)
+    first = Assembler(settings(), 2, state, clock).feed(Messages(messages[:3]))
+    assembler = Assembler(settings(), 3, stored(first[-1].state), clock)
+    rest = assembler.feed(Messages(messages[:3])) + assembler.idle() + assembler.feed(Messages(messages[3:]))
+    tally = Tally(first + rest)
+    assert (tally.values, tally.bad, tally.repeated) == ([VALUE], {}, 2)
+
+
+@pytest.mark.parametrize("restart_at", [0, 3])
+def test_a_group_that_is_being_sent_again_does_not_make_room(restart_at):
+    again, silent = (group(bytes(60_000), name, 20_000) for name in ("again", "silent"))
+    limited = settings(chunks={"pending_size": "64KiB"})
+    messages = log([again[0], silent[0], again[0], group(bytes(60_000), "new", 30_000)[0], *again[1:]])
+    before = Assembler(limited, 0).feed(Messages(messages[:restart_at]))
+    state = before[-1].state if before else ChunkState()
+    steps = before + Assembler(limited, restart_at, state).feed(Messages(messages))
+    assert (Tally(steps).values, list(Tally(steps).bad)) == ([bytes(60_000)], [1, 3])
+    assert [step.state.replay_from for step in steps] == [0, 0, 0, 0, 0, None]
+
+
 def test_empty_pieces_count_against_the_limit():
     sent = [
         (b"", [(HEADER, b"v=1 id=g piece=%d pieces=9999 size=1 manifest=0 crc32=00000000" % n)])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from confluent_kafka import Message
 
@@ -51,6 +52,7 @@ class Assembler:
         self._config, self._clock = config, clock
         self._next_offset, self._state = next_offset, state
         self._pending = {opening.fingerprint: PendingGroup(opening) for opening in state.open}
+        """In the order of their latest pieces."""
         self._held_bytes = 0
 
     def feed(self, messages: Messages) -> list[Step]:
@@ -74,8 +76,10 @@ class Assembler:
             except Fault:
                 continue  # It was reported when it was first read.
             piece, pending = messages.raw[position], self._pending.get(group.fingerprint)
-            if pending and _offset(piece) >= pending.opening.offset and index not in pending.pieces:
-                self._held_bytes += pending.hold(group, index, piece)
+            if pending and _offset(piece) >= pending.opening.offset:
+                self._move_to_end(pending)
+                if index not in pending.pieces:
+                    self._held_bytes += pending.hold(group, index, piece)
         return messages[old:]
 
     def _steps(self, messages: Messages) -> Iterator[Step]:
@@ -96,12 +100,14 @@ class Assembler:
         self._next_offset = _offset(piece) + 1
         try:
             group, index = envelope.parse_header(header)
+            if pending := self._pending.get(group.fingerprint):
+                self._refresh(pending, piece)
             if self._is_repeat(group, index, piece):
                 return Step(self._next_offset, self._state, repeated=1)
             self._check_size(group)
         except Fault as fault:
             return self._refuse([(piece, fault.with_traceback(None))])
-        pending = self._pending.get(group.fingerprint) or self._open(group, piece)
+        pending = pending or self._open(group, piece)
         self._held_bytes += pending.hold(group, index, piece)
         if len(pending.pieces) == group.piece_count:
             return self._complete(pending, group, piece)
@@ -135,12 +141,12 @@ class Assembler:
         return Step(self._next_offset, self._state, Messages([whole]), merged=group.piece_count - 1)
 
     def _make_room(self) -> Bad:
-        """Give up the oldest groups, which are the likeliest to have lost their producer."""
+        """Give up the groups that have been silent longest, as the likeliest to have lost their producer."""
         bad: list[tuple[Message, Fault]] = []
         if len(self._pending) > MAX_OPEN_GROUPS:
-            bad += self._close(self._oldest()).abandoned(f"when more than {MAX_OPEN_GROUPS} groups were open")
+            bad += self._close(self._idlest()).abandoned(f"when more than {MAX_OPEN_GROUPS} groups were open")
         while self._held_bytes > (limit := self._config.chunks.pending_size):
-            bad += self._close(self._oldest()).abandoned(
+            bad += self._close(self._idlest()).abandoned(
                 f"when chunks.pending_size ({byte_size(limit)}) ran out"
             )
         return bad
@@ -163,13 +169,28 @@ class Assembler:
         self._state = replace(self._state, open=(*self._state.open, opening))
         return self._pending.setdefault(group.fingerprint, PendingGroup(opening))
 
+    def _refresh(self, pending: PendingGroup, piece: Message) -> None:
+        """Repeats count too: they are dropped, so the rest of a resend needs the pieces that are held."""
+        pending.opening = pending.opening._replace(
+            seen_at_ms=self._now_ms(), timestamp_ms=piece.timestamp()[1]
+        )
+        self._move_to_end(pending)
+        self._list_open()
+
+    def _move_to_end(self, pending: PendingGroup) -> None:
+        self._pending[pending.opening.fingerprint] = self._pending.pop(pending.opening.fingerprint)
+
     def _close(self, pending: PendingGroup) -> PendingGroup:
         del self._pending[pending.opening.fingerprint]
         self._held_bytes -= pending.held_bytes
-        self._state = replace(self._state, open=tuple(each.opening for each in self._pending.values()))
+        self._list_open()
         return pending
 
-    def _oldest(self) -> PendingGroup:
+    def _list_open(self) -> None:
+        openings = sorted((each.opening for each in self._pending.values()), key=attrgetter("offset"))
+        self._state = replace(self._state, open=tuple(openings))
+
+    def _idlest(self) -> PendingGroup:
         return next(iter(self._pending.values()))
 
     def _refuse(self, bad: Bad) -> Step:

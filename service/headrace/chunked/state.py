@@ -9,7 +9,7 @@ _VERSION = 1
 
 
 class Opening(NamedTuple):
-    """Where and when a group's first piece was seen."""
+    """Where a group's first piece is, and when its latest was seen and stamped."""
 
     fingerprint: str
     offset: int
