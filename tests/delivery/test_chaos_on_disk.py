@@ -8,7 +8,7 @@ from tests.delivery.chaos.trial import run_trial
 
 
 def test_each_kind_of_fault_loses_and_doubles_nothing(kafka, registry, tmp_path):
-    store = Disk(tmp_path)
+    store = Disk(tmp_path, "gzip")
     outcome = run_trial(kafka, registry, store, tmp_path, protocol="classic", records=50_000, faults=7)
     count = outcome.count
     assert len(outcome.faults) == 7

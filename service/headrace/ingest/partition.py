@@ -89,7 +89,7 @@ class Partition:
         if self.intake and not self.topic.probation.holds(self.index):
             try:
                 self.intake.roll()
-            except Outage as failure:
+            except (Conflict, Outage) as failure:
                 self._fail(failure)
             self._start_commits()
 

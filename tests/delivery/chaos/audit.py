@@ -26,7 +26,7 @@ class Count(NamedTuple):
 
 def audit(store, topic, sent):
     files = [store.fetch(path) for path in sorted(store.visible(topic))]
-    shards = [file for file in files if file.suffix == ".tfrecord"]
+    shards = [file for file in files if ".tfrecord" in file.suffixes]
     columns = _read_columns(shards)
     letters = [line for file in files if file.suffix == ".jsonl" for line in file.read_text().splitlines()]
     bad = np.array([int(base64.b64decode(json.loads(line)["key"])) for line in letters], np.int64)
@@ -60,6 +60,6 @@ def _read_columns(shards):
     import tensorflow as tf
 
     spec = {"id": tf.io.FixedLenFeature([], tf.int64), "level": tf.io.FixedLenFeature([], tf.float32)}
-    records = tf.data.TFRecordDataset(list(map(str, shards)))
+    records = tf.data.TFRecordDataset(list(map(str, shards)), "GZIP" if shards[0].suffix == ".gz" else "")
     batches = [tf.io.parse_example(batch, spec) for batch in records.batch(50_000)]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in spec}

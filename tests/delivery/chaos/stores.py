@@ -6,9 +6,9 @@ import obstore
 class Disk:
     name = "local disk"
 
-    def __init__(self, folder):
+    def __init__(self, folder, compression="none"):
         self.root = folder / "out"
-        self.output, self.environment = {"path": str(self.root)}, {}
+        self.output, self.environment = {"path": str(self.root), "compression": compression}, {}
 
     def fail(self, replicas):
         for replica in replicas:
