@@ -93,9 +93,10 @@ class Committer:
         return True
 
     def committed_offset(self) -> int | None:
-        """The newest entry's next offset, whoever wrote it. It only reads."""
-        newest = self._newest()
-        return None if newest is None else newest.next_offset
+        """How far the log's files are in place, whoever wrote them. It only reads."""
+        if (newest := self._newest()) is None:
+            return None
+        return newest.next_offset if self._log.is_published(newest) else newest.first_offset
 
     def _settle_newest(self) -> Entry | None:
         while (newest := self._newest()) is not None and not self._settle(newest):
