@@ -55,6 +55,11 @@ class Assembler:
         """In the order of their latest pieces."""
         self._held_bytes = 0
 
+    @property
+    def has_overdue(self) -> bool:
+        """Whether `idle` would time a group out."""
+        return bool(self._overdue(reached_timestamp_ms=None))
+
     def feed(self, messages: Messages) -> list[Step]:
         if messages and _offset(messages.raw[0]) < self._next_offset:
             messages = self._replay(messages)
@@ -152,17 +157,19 @@ class Assembler:
         return bad
 
     def _expire(self, reached_timestamp_ms: int | None) -> list[Step]:
+        when = f"after chunks.timeout ({self._config.chunks.timeout_seconds:g} s)"
+        overdue = self._overdue(reached_timestamp_ms)
+        return [self._refuse(self._close(pending).abandoned(when)) for pending in overdue]
+
+    def _overdue(self, reached_timestamp_ms: int | None) -> list[PendingGroup]:
         """The clock is not enough: a reader that is behind has yet to see pieces that came in time."""
-        timeout_seconds = self._config.chunks.timeout_seconds
-        timeout_ms = timeout_seconds * _MS_PER_SECOND
-        overdue = [
+        timeout_ms = self._config.chunks.timeout_seconds * _MS_PER_SECOND
+        return [
             self._pending[opening.fingerprint]
             for opening in self._state.open
             if self._now_ms() - opening.seen_at_ms >= timeout_ms
             and (reached_timestamp_ms is None or reached_timestamp_ms - opening.timestamp_ms >= timeout_ms)
         ]
-        when = f"after chunks.timeout ({timeout_seconds:g} s)"
-        return [self._refuse(self._close(pending).abandoned(when)) for pending in overdue]
 
     def _open(self, group: envelope.Group, piece: Message) -> PendingGroup:
         opening = Opening(group.fingerprint, _offset(piece), self._now_ms(), piece.timestamp()[1])

@@ -40,6 +40,7 @@ class Intake:
         self.received_at = 0.0
         self.inbox: list[Message] = []
         self._at_end = False
+        self._end_is_fresh = False
         self._waiting_work: Iterator[None] | None = None
         topic.probation.forget(partition)
 
@@ -60,14 +61,15 @@ class Intake:
     def reach_end(self, end_offset: int) -> None:
         """Transaction markers and compaction leave offsets that no message has."""
         if end_offset >= self.fetch_offset:
-            self.fetch_offset, self._at_end = end_offset, True
+            self.fetch_offset, self._at_end, self._end_is_fresh = end_offset, True, True
 
     def work(self) -> None:
         """Write what has been received, as far as the registry and the store allow."""
         work = self._waiting_work or self._empty_inbox()
         self._waiting_work = None
         for _ in work:
-            self._waiting_work = work
+            # Messages may come during the pause. The seek that ends it makes Kafka report the end anew.
+            self._waiting_work, self._at_end = work, False
             break
 
     def roll(self) -> None:
@@ -80,8 +82,10 @@ class Intake:
             messages, self.inbox = Messages(self.inbox), []
             for step in self._assembler.feed(messages):
                 yield from self._take(step)
+        if self._at_end and not self._end_is_fresh and self._assembler.has_overdue:
+            yield  # A broker out of reach is as silent as an idle partition, so ask for the end again.
         if self._at_end:
-            end_offset = self.fetch_offset
+            end_offset, self._end_is_fresh = self.fetch_offset, False
             for step in self._assembler.idle():
                 yield from self._take(step)
             self.open.advance(end_offset)
