@@ -8,6 +8,8 @@ from confluent_kafka import KafkaException
 from headrace import chunked
 from headrace.chunked.envelope import HEADER
 from headrace.chunked.sending import DEFAULT_PIECE_BYTES, pieces
+from headrace.shards.stores.location import open_store
+from headrace.shards.verify import verify
 from tests.ingest.replica import Replica
 from tests.ingest.rig import encode, events
 
@@ -72,6 +74,23 @@ def test_a_group_that_never_completes_is_dead_lettered_once_and_can_be_sent_agai
     assert rig.ids() == [0, 1]
     letters = [(each["offset"], each["reason"]) for each in rig.dead_letters()]
     assert letters == [(0, "incomplete-chunks"), (1, "incomplete-chunks")]
+
+
+@pytest.mark.parametrize(("earliest", "dead_offsets"), [(1, [1]), (3, []), (4, [])])
+def test_held_pieces_that_retention_took_are_recorded_once(rig, earliest, dead_offsets):
+    rig.broker.create_topic(rig.topic)
+    rig.topic_settings["on_data_loss"] = "continue"
+    send_pieces(rig, group(9)[:2])
+    rig.send(events([0]))
+    rig.run_to_end()
+    rig.send(events([1, 2]))
+    rig.broker.delete_records(rig.topic, 0, earliest)
+    assert rig.run_to_end().metric("lost_offsets_total") == earliest
+    rig.topic_settings |= {"on_data_loss": "stop", "chunks": {"timeout": "1ms"}}
+    rig.run_to_end()
+    report = verify(open_store(str(rig.path)))
+    assert (report.lost_offsets, report.problems) == (earliest, [])
+    assert [each["offset"] for each in rig.dead_letters()] == dead_offsets
 
 
 def test_an_example_of_50_mb_survives_kill_9_between_its_pieces(rig):

@@ -1,6 +1,6 @@
 """What an assembler must remember across a restart. The pieces themselves are read again from Kafka."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from headrace.errors import HeadraceError
@@ -27,6 +27,11 @@ class ChunkState:
     @property
     def replay_from(self) -> int | None:
         return self.open[0].offset if self.open else None
+
+    def surviving(self, offsets: range) -> Self:
+        """The state once only these of the offsets that were read are left in Kafka."""
+        moved = (each._replace(offset=max(each.offset, offsets.start)) for each in self.open)
+        return replace(self, open=tuple(each for each in moved if each.offset in offsets))
 
     def to_json(self) -> dict[str, Any] | None:
         if not (self.open or self.completed):

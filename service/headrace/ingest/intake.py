@@ -31,11 +31,11 @@ class Intake:
         self.open: PendingRange = topic.writer.begin(entry)
         self.rolled: deque[PendingRange] = deque()
         """Closed ranges, oldest first. Each stays until its commit has been seen to end."""
-        if entry.next_offset < earliest_offset:
-            self.open.add_gap(entry.next_offset, earliest_offset)
+        if entry.needed_offset < earliest_offset:
+            self.open.add_gap(entry.needed_offset, earliest_offset)
             self.roll()
-        self._assembler = Assembler(topic.config, self.open.next_offset, entry.chunk_state)
-        self.fetch_offset = max(self._assembler.start_offset, earliest_offset)
+        self._assembler = Assembler(topic.config, self.open.next_offset, self.open.chunk_state)
+        self.fetch_offset = self._assembler.start_offset
         """The next offset to take from the consumer."""
         self.received_at = 0.0
         self.inbox: list[Message] = []

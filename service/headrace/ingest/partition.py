@@ -156,7 +156,7 @@ class Partition:
         self._outages.answered("store")
         self._note(entry)
         self.intake = Intake(self.topic, self.index, entry, earliest_offset)
-        self.topic.monitor.data_lost(max(0, earliest_offset - entry.next_offset))
+        self.topic.monitor.data_lost(max(0, earliest_offset - entry.needed_offset))
         logger.info("%s: reading from offset %d", self, self.intake.fetch_offset)
         self.report()
 

@@ -47,8 +47,7 @@ def _watermarks(topic: Topic, partition: int) -> Watermarks:
 
 
 def _check_retention(topic: Topic, partition: int, entry: Entry, earliest_offset: int) -> None:
-    replay_from = entry.chunk_state.replay_from
-    needed = entry.next_offset if replay_from is None else replay_from
+    needed = entry.needed_offset
     if needed >= earliest_offset:
         return
     loss = (

@@ -62,7 +62,7 @@ class Entry(Document, frozen=True, kw_only=True):
     """Until the partition's first non-empty entry, the features file whose `start` gave the offset."""
     skipped: dict[str, int] = {}  # noqa: RUF012 - msgspec copies an empty default.
     gaps: tuple[tuple[int, int], ...] = ()
-    """Stretches of the range that Kafka deleted before they were read, as (first, next) offsets."""
+    """Stretches that Kafka deleted while the dataset still needed them, as (first, next) offsets."""
     replay_from: int | None = None
     chunks: dict[str, Any] | None = None
     shards: tuple[Shard, ...] = ()
@@ -79,6 +79,12 @@ class Entry(Document, frozen=True, kw_only=True):
     @property
     def chunk_state(self) -> ChunkState:
         return ChunkState.from_json(self.chunks)
+
+    @property
+    def needed_offset(self) -> int:
+        """The first offset that the next reader needs from Kafka."""
+        replay_from = self.chunk_state.replay_from
+        return self.next_offset if replay_from is None else replay_from
 
     @property
     def hint(self) -> str:

@@ -105,10 +105,10 @@ class PendingRange:
             self._note_content()
 
     def add_gap(self, first_offset: int, next_offset: int) -> None:
-        """Record offsets that Kafka deleted before they were read."""
+        """Record offsets that Kafka deleted while they were needed, and stop needing them."""
         self.gaps.append((first_offset, next_offset))
         self._note_content()
-        self.advance(next_offset)
+        self.advance(next_offset, self.chunk_state.surviving(range(next_offset, self.next_offset)))
 
     def advance(self, next_offset: int, chunk_state: ChunkState | None = None) -> None:
         if next_offset > self.next_offset:
