@@ -11,7 +11,7 @@ from headrace.chunked.assembler import Assembler, Step
 from headrace.errors import BadMessage, Fault, Reason
 from headrace.features.decoded import Decoded
 from headrace.ingest.topic import Topic
-from headrace.messages import Messages
+from headrace.messages import Messages, estimated_bytes
 from headrace.shards.log.entry import Entry
 from headrace.shards.writer.pending import PendingRange
 
@@ -39,6 +39,7 @@ class Intake:
         """The next offset to take from the consumer."""
         self.received_at = 0.0
         self.inbox: list[Message] = []
+        self._batch_bytes = 0
         self._at_end = False
         self._end_is_fresh = False
         self._waiting_work: Iterator[None] | None = None
@@ -47,6 +48,11 @@ class Intake:
     @property
     def is_waiting(self) -> bool:
         return self._waiting_work is not None
+
+    @property
+    def waiting_bytes(self) -> int:
+        """The size of the messages that the work holds while it waits."""
+        return self._batch_bytes if self.is_waiting else 0
 
     def has_read_to(self, offset: int) -> bool:
         if self.open.chunk_state.open and not self._at_end and self.fetch_offset <= offset:
@@ -80,6 +86,7 @@ class Intake:
     def _empty_inbox(self) -> Iterator[None]:
         while self.inbox:
             messages, self.inbox = Messages(self.inbox), []
+            self._batch_bytes = estimated_bytes(messages.raw)
             for step in self._assembler.feed(messages):
                 yield from self._take(step)
         if self._at_end and not self._end_is_fresh and self._assembler.has_overdue:

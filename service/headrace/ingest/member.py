@@ -21,6 +21,9 @@ from headrace.text import printable
 
 # Each batch has a fixed cost that about 500 small messages would equal, so polls are large.
 _POLL_BYTES = 4 * 2**20
+# A partition keeps its share of a poll while it waits, so polls shrink as those shares near this total.
+_WAITING_BYTES = 32 * 2**20
+_LEAST_POLL_BYTES = 2**16
 
 # librdkafka reports these and then goes on past the messages, which would be lost without a trace.
 _UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED)
@@ -38,7 +41,7 @@ class Member:
         self._around, self._topics, self._hand_over = around, topics, hand_over
         self._paused: set[Key] = set()
         self._may_rejoin = True
-        self._poll_messages = 1
+        self._message_bytes: int | None = None
         strategy = member_properties(around.config.kafka, around.group).get("partition.assignment.strategy")
         self._is_eager = strategy is not None and "cooperative" not in strategy
         self._join()
@@ -94,14 +97,14 @@ class Member:
     def _poll(self, timeout_seconds: float) -> None:
         try:
             with self._around.monitor.polling():
-                consumed = self._consumer.consume(self._poll_messages, timeout_seconds)
+                consumed = self._consumer.consume(self._poll_messages(), timeout_seconds)
         except KafkaException as error:
             raise self._trouble.fatal or translate(error.args[0]) from None
         if self._trouble.fatal:
             raise self._trouble.fatal
         messages, events = split_events(consumed)
         if messages:
-            self._poll_messages = 1 + _POLL_BYTES * len(messages) // estimated_bytes(messages)
+            self._message_bytes = estimated_bytes(messages) // len(messages)
         ends = [event for event in events if not self._handle_error(event)]
         for key, run in self._runs(messages):
             if partition := self.partitions.get(key):
@@ -109,6 +112,13 @@ class Member:
         for end in ends:
             if partition := self.partitions.get(_key(end)):
                 partition.reach_end(cast(int, end.offset()))
+
+    def _poll_messages(self) -> int:
+        if self._message_bytes is None:
+            return 1
+        held_bytes = sum(each.intake.waiting_bytes for each in self.partitions.values() if each.intake)
+        room_bytes = max(_WAITING_BYTES - held_bytes, _LEAST_POLL_BYTES)
+        return 1 + min(room_bytes, _POLL_BYTES) // self._message_bytes
 
     def _runs(self, messages: list[Message]) -> Iterator[tuple[Key, list[Message]]]:
         """A fetch gives long runs of one partition. Each accessor used here costs a call per message."""
