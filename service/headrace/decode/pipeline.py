@@ -1,5 +1,7 @@
 """Decodes a topic's messages under one reader schema: framing, plans, kernel, then overrides."""
 
+import sys
+
 import numpy as np
 
 from headrace.config import TopicConfig
@@ -28,9 +30,12 @@ class Pipeline:
         reader: Reader,
         features: FeatureSet,
         inferred: bool,
+        most_lookups: int | None = None,
     ) -> None:
         self.layout = Layout(features)
-        self._config = config
+        self._config, self._most_lookups = config, most_lookups
+        self._window = sys.maxsize
+        """Narrowed after a batch was cut short, or each prefix would unframe all the rest again."""
         self._decoder = reader.decoder(self.layout, config.limits, inferred)
         self.writers = Writers(topic, finder, self._decoder)
         self._filled = [feature for feature in features if feature.fill is not None]
@@ -46,7 +51,12 @@ class Pipeline:
         self.decode(Messages([]))
 
     def decode(self, messages: Messages) -> Decoded:
+        messages = messages[: self._window]
         unframed, tombstones, sizes = unframe(messages, self._config)
+        if (cut := self._first_past_lookups(unframed)) is not None:
+            self._window = cut
+            return self.decode(messages)
+        self._window = min(2 * self._window, sys.maxsize)
         schema_ids, plans = self._find_plans(unframed)
         batch, body_faults, count = self._decoder.decode(unframed.bodies, plans)
         for plan in plans:
@@ -69,6 +79,15 @@ class Pipeline:
             schema_ids,
             unframed.bodies.plans[:count],
         )
+
+    def _first_past_lookups(self, unframed: Unframed) -> int | None:
+        """The first message whose writer schema would be one look-up too many."""
+        if self._most_lookups is None or len(unframed.keys) <= self._most_lookups:
+            return None
+        new = [index for key, index in unframed.keys.items() if key not in self.writers]
+        indexes, firsts = np.unique(unframed.bodies.plans, return_index=True)
+        firsts = np.sort(firsts[np.isin(indexes, new)])
+        return int(firsts[self._most_lookups]) if len(firsts) > self._most_lookups else None
 
     def _find_plans(self, unframed: Unframed) -> tuple[list[str], list[Plan]]:
         """Point each body at its plan, or reject it if its writer schema has none."""

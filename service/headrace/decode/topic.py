@@ -25,8 +25,11 @@ from headrace.messages import Messages
 class TopicDecoder:
     """Call `propose`, then `adopt` what the dataset accepts, then `decode`. Any of them may raise Outage."""
 
-    def __init__(self, topic: str, config: TopicConfig, registry: Registry | None) -> None:
-        self.topic, self.config = topic, config
+    def __init__(
+        self, topic: str, config: TopicConfig, registry: Registry | None, most_lookups: int | None = None
+    ) -> None:
+        """`most_lookups` bounds the writer schemas that one call asks for, by leaving later messages out."""
+        self.topic, self.config, self._most_lookups = topic, config, most_lookups
         self.reader: ReaderSchema | None = None
         self._registry = registry if config.uses_registry else None
         self._finder = SchemaFinder(config, self._registry)
@@ -55,9 +58,8 @@ class TopicDecoder:
         except SchemaError as error:
             raise ConfigError(f"topics.{self.topic}: the reader schema cannot be used: {error}") from None
         if reader is None and messages is not None:
-            reader = next(
-                (found for _, found in self._try_each(messages) if not isinstance(found, Fault)), None
-            )
+            tried = self._try_each(self._to_try(messages))
+            reader = next((found for _, found in tried if not isinstance(found, Fault)), None)
         return None if reader is None else self._describe(reader, pinned, inferred=True)
 
     def adopt(self, reader: ReaderSchema) -> None:
@@ -68,12 +70,14 @@ class TopicDecoder:
             self.reader, self._pipeline = reader, pipeline
 
     def pipeline(self, reader: ReaderSchema) -> Pipeline:
-        parsed = self._format.reader(reader.text)
-        return Pipeline(self.topic, self.config, self._finder, parsed, reader.features, reader.inferred)
+        parsed, features = self._format.reader(reader.text), reader.features
+        return Pipeline(
+            self.topic, self.config, self._finder, parsed, features, reader.inferred, self._most_lookups
+        )
 
     def decode(self, messages: Messages) -> Decoded:
-        """Covers at least the first message, and all of them unless they decode to a great size."""
-        return self._pipeline.decode(messages) if self._pipeline else self._reject_all(messages)
+        """Covers at least the first message, and all of them short of a great size or `most_lookups`."""
+        return self._pipeline.decode(messages) if self._pipeline else self._reject_all(self._to_try(messages))
 
     def _describe(self, reader: Reader, pinned: ReaderSchema | None, inferred: bool) -> ReaderSchema:
         try:
@@ -95,6 +99,10 @@ class TopicDecoder:
             return None if source is None else self._format.infer(source, None)
         except Fault:  # A Protobuf file with several types: only a message can say which.
             return None
+
+    def _to_try(self, messages: Messages) -> Messages:
+        """With no reader, any message may cost a look-up. `propose` and `decode` must try the same ones."""
+        return messages[: self._most_lookups] if self._registry else messages
 
     def _try_each(self, messages: Messages) -> Iterator[tuple[int, Reader | Fault]]:
         """For each message but a tombstone, the reader that it would give or why it gives none."""

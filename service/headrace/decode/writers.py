@@ -93,6 +93,9 @@ class Writers:
         self._cache: LRUCache[WriterKey, Writer] = LRUCache(_CACHE_BYTES, lambda writer: writer.size_bytes)
         self._logged_fields: LRUCache[str, None] = LRUCache(_MOST_UNKNOWN_IDS)
 
+    def __contains__(self, key: WriterKey) -> bool:
+        return key in self._cache
+
     def get(self, key: WriterKey) -> Writer:
         if key in self._cache:
             return self._cache[key]

@@ -29,6 +29,10 @@ from headrace.shards.writer.dataset import DatasetWriter
 from headrace.text import counted
 
 _WATCH_SECONDS = 2
+# Look-ups block polling, and misframed messages can each name another schema. At the registry's time-out of
+# 5 s, this many stay well inside max.poll.interval.ms.
+_MOST_LOOKUPS = 16
+_DECODE_SECONDS_PER_TICK = 1
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +65,8 @@ class Topic:
         self._advised = False
         self.was_new_at = 0.0
         """When the store last showed that no replica has committed anything."""
-        self._decoder = TopicDecoder(name, self.config, around.registry)
+        self._decoder = TopicDecoder(name, self.config, around.registry, _MOST_LOOKUPS)
+        self._seconds_this_tick = 0.0
 
         outlast = around.outages.outlast
         self.watch = outlast(lambda: TopicWatch(name, around.cluster, around.outages), around.stopping)
@@ -71,9 +76,10 @@ class Topic:
         self._watching = Lane(f"{name} watch").submit(self._keep_watch)
 
     def decode(self, messages: Messages) -> Decoded | None:
-        """A prefix of the messages, or None while the registry or the store keeps the topic waiting."""
-        if self._is_waiting():
+        """A prefix of the messages, or None while the topic waits for the registry, the store or a poll."""
+        if self._is_waiting() or self._seconds_this_tick > _DECODE_SECONDS_PER_TICK:
             return None
+        began = time.monotonic()
         try:
             if self._decoder.reader is None and self._decoder.propose(self.writer.pinned, messages):
                 self._in_background(partial(self._settle_schema, messages))
@@ -84,6 +90,8 @@ class Topic:
             self.around.outages.failed(error)
             self._in_background(partial(self._fetch_schemas, messages))
             return None
+        finally:
+            self._seconds_this_tick += time.monotonic() - began
         self.monitor.decoded(decoded)
         if not self._advised and len(decoded.batch):
             self._advise(decoded.messages)
@@ -91,6 +99,7 @@ class Topic:
 
     def tick(self) -> None:
         """Raise what stops the service, such as the topic's deletion."""
+        self._seconds_this_tick = 0
         if self._watching.done():
             self._watching.result()
 

@@ -1,0 +1,31 @@
+"""Unframed messages on a framed topic can each seem to name another schema."""
+
+from itertools import pairwise
+
+import pytest
+
+from headrace.decode import pipeline
+from headrace.ingest import topic
+from headrace.ingest.member import Member
+from tests.ingest.rig import SCHEMA, events
+
+STRANGERS = 200
+
+
+@pytest.mark.parametrize("subject", [None, "other"], ids=["with-reader", "without-reader"])
+def test_polling_goes_on_between_look_ups(rig, registry, monkeypatch, subject):
+    rig.use_registry(registry)
+    schema_id = rig.register(registry, SCHEMA, subject)
+    strangers = [b"\0" + (1000 + each).to_bytes(4) for each in range(STRANGERS)]
+    rig.send(strangers + events(range(500), schema_id=schema_id))
+    requests, unframed, poll, unframe = [], [], Member.poll, pipeline.unframe
+    monkeypatch.setattr(topic, "_DECODE_SECONDS_PER_TICK", 1e-9)
+    monkeypatch.setattr(
+        Member, "poll", lambda *given: requests.append(len(registry.requests)) or poll(*given)
+    )
+    monkeypatch.setattr(pipeline, "unframe", lambda *given: unframed.append(len(given[0])) or unframe(*given))
+    rig.run_to_end()
+    assert max(after - before for before, after in pairwise(requests)) < 40
+    assert sum(unframed) < 4 * (STRANGERS + 500)
+    assert rig.ids() == list(range(500))
+    assert [each["reason"] for each in rig.dead_letters()] == ["unknown-schema"] * STRANGERS
