@@ -62,6 +62,16 @@ def test_a_mapped_and_repeated_dataset_with_steps_per_epoch(fleet, tmp_path):
     assert train(dataset, tmp_path, **options).seen() == sorted(EVERY_ID * 2)
 
 
+@pytest.mark.parametrize(("repeats", "steps", "crash", "least"), [(True, 6, 7, 18), (False, 5, 6, 13)])
+def test_a_resume_late_in_a_pass_does_not_shorten_later_epochs(fleet, tmp_path, repeats, steps, crash, least):
+    dataset = fleet.live(features="id", batch_size=100)
+    options = {"feed": dataset.repeat() if repeats else dataset, "steps_per_epoch": steps, "save_freq": 1000}
+    crash_after(crash, dataset, tmp_path, epochs=2, **options)
+    model = train(dataset, tmp_path, epochs=3 if repeats else 4, **options)
+    assert model.optimizer.iterations >= least
+    assert model.seen().count(0) == 3
+
+
 def test_a_following_dataset_from_latest_misses_nothing_while_it_is_down(trips, tmp_path):
     options = {"start": "latest", "stop": None, "features": "id", "batch_size": 10}
     dataset = trips.send(range(20)).live(**options)

@@ -75,12 +75,13 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _resume_epoch(self, epoch: int) -> list[Cursors]:
         """Tell Keras where to go on, and return the passes of its first iterator.
 
-        Keras cuts every epoch to the length of the first that it sees. So the rest of an interrupted
-        pass is not an epoch of its own, but leads into the next.
+        Keras cuts every later iterator to the length of the first, and `repeat` ends at an empty pass.
+        So the rest of an interrupted pass leads into a whole one, unless it is all that is left to do.
         """
         leads_on = self._epochs_are_passes and epoch + 1 < self.params["epochs"]
         self.model._initial_epoch = epoch + leads_on  # As Keras's own BackupAndRestore does.
-        return [self._began_at, self._extent.starts] if leads_on else [self._began_at]
+        counts_steps = self.params["steps"] is not None and not self._source.plan.follows
+        return [self._began_at, self._extent.starts] if leads_on or counts_steps else [self._began_at]
 
     def _restore_weights(self, path: Path) -> None:
         if not self.model.built:
