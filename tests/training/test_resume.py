@@ -72,6 +72,13 @@ def test_a_resume_late_in_a_pass_does_not_shorten_later_epochs(fleet, tmp_path, 
     assert model.seen().count(0) == 3
 
 
+def test_repeat_without_steps_per_epoch_is_refused_and_epochs_go_on_from_there(fleet, tmp_path):
+    dataset = fleet.live(features="id", batch_size=200)
+    with pytest.raises(headrace.HeadraceError, match="repeated dataset needs steps_per_epoch"):
+        train(dataset, tmp_path, feed=dataset.repeat(3))
+    assert train(dataset, tmp_path, epochs=3).seen() == sorted(EVERY_ID * 3)
+
+
 def test_a_following_dataset_from_latest_misses_nothing_while_it_is_down(trips, tmp_path):
     options = {"start": "latest", "stop": None, "features": "id", "batch_size": 10}
     dataset = trips.send(range(20)).live(**options)

@@ -16,8 +16,9 @@ from headrace.training.selection import positive
 class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
     """Makes `fit` go on from the last batch that the saved weights were trained on.
 
-    `dataset` is what `kafka_dataset` returned. `fit` may get it mapped, prefetched or repeated, but not
-    shuffled, filtered or rebatched: the position is worked out from the number of steps taken.
+    `dataset` is what `kafka_dataset` returned. `fit` may get it mapped or prefetched, but not shuffled,
+    filtered or rebatched: the position is worked out from the number of steps taken. It may be
+    repeated only under `steps_per_epoch`.
     It saves into `folder` every `save_freq` batches, and at the end of each epoch.
     """
 
@@ -57,6 +58,12 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
                 "the model has taken more steps than the dataset has given batches. "
                 "Train on the dataset that ResumeCallback was given, and do not rebatch or cache it"
             )
+        if self._epochs_are_passes and self._pass_number > self._epoch:
+            # A restart could not tell tf.data how many of its repeats are done.
+            raise HeadraceError(
+                "with ResumeCallback, a repeated dataset needs steps_per_epoch. "
+                "Set it, or remove repeat() and give fit the number of passes as epochs"
+            )
         self._unsaved_batches += batches
         if self._unsaved_batches >= self._save_freq:
             self._save(self._epoch)
@@ -71,6 +78,10 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
     @property
     def _epochs_are_passes(self) -> bool:
         return self.params["steps"] is None and not self._source.plan.follows
+
+    @property
+    def _pass_number(self) -> int:
+        return (self._first_epoch or 0) + self._journal.passes_done
 
     def _resume_epoch(self, epoch: int) -> list[Cursors]:
         """Tell Keras where to go on, and return the passes of its first iterator.
@@ -111,7 +122,7 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _save(self, fit_epoch: int) -> None:
         if self.params["steps"] is None:
             # Without steps_per_epoch an epoch is a pass, and a finished one may yet grow with its topic.
-            fit_epoch = min((self._first_epoch or 0) + self._journal.passes_done, self._epoch)
+            fit_epoch = self._pass_number
         position = self._extent.position(self._journal.cursors() or self._began_at)
         Checkpoint.save(self._folder, self.model.save_weights, position.to_json(), fit_epoch)
         self._unsaved_batches = 0
