@@ -9,7 +9,8 @@ import tensorflow as tf
 
 import headrace
 from headrace.training.live.source import Source
-from tests.training.trips import BAD, TRIP, by_id, id_batches, ids, trip
+from tests.servers.registry import FaultyRegistry
+from tests.training.trips import BAD, TRIP, by_id, encode, id_batches, ids, trip
 
 EVERY_ID = list(range(600))
 
@@ -132,6 +133,40 @@ def test_whatever_changes_the_batches_changes_the_key(trips, folder):
     ]
     trips.use_schema(TRIP | {"fields": swapped})  # The same path, with other contents.
     check()
+
+
+def send_framed(trips, schema_id, id):
+    trips.settings["framing"] = "confluent"
+    trips.send_values([b"\0" + schema_id.to_bytes(4) + encode(trip(id))])
+
+
+def test_what_a_lagging_registry_did_not_know_is_asked_for_again(trips, registry, folder, readers):
+    trips.config["schema_registry"] = registry.properties
+    known = registry.register("first", json.dumps(TRIP), "AVRO")
+    send_framed(trips, known, 1)
+    send_framed(trips, known + 1, 2)
+    early = trips.live(cache=folder)
+    assert ids(early) == ids(trips.live(cache=folder)) == [1]
+    assert len(entries(folder)) == 1
+    assert registry.register("second", json.dumps(TRIP | {"namespace": "later"}), "AVRO") == known + 1
+    assert ids(trips.live(cache=folder)) == [1, 2]
+    readers.opened = 0
+    assert (ids(early), ids(trips.live(cache=folder)), readers.opened) == ([1], [1, 2], 0)
+
+
+def test_the_key_covers_the_registry_but_not_its_credentials(trips, registry, folder):
+    send_framed(trips, registry.register("first", json.dumps(TRIP), "AVRO"), 1)
+    url = registry.properties["url"]
+    with FaultyRegistry() as wrong:
+        fields = [each | {"name": "other"} if each["name"] == "jd" else each for each in TRIP["fields"]]
+        wrong.register("first", json.dumps(TRIP | {"fields": fields}), "AVRO")
+        trips.settings["on_schema_error"] = "dead-letter"
+        trips.config["schema_registry"] = wrong.properties
+        assert ids(trips.live(cache=folder)) == []
+    for each in (url, url.replace("//", "//user:secret@")):
+        trips.config["schema_registry"] = {"url": each}
+        assert ids(trips.live(cache=folder)) == [1]
+    assert len(entries(folder)) == 2
 
 
 def test_on_apache_kafka_a_topic_made_again_is_not_served_from_the_cache(kafka_trips, folder):

@@ -2,6 +2,7 @@
 
 <key>/batches.*      what tf.data.Dataset.cache wrote
 <key>/entry.json     the topic, the sizes of those files, and what the pass left out
+<key>-<n>/           an entry that lacks n messages whose schemas the registry did not know
 <key>.schema.json    a reader schema that had to be taken from a message
 *.filling/           an entry in the making. The system's lock on its `in-use` file ends with its process
 """
@@ -10,6 +11,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,12 +20,12 @@ from pathlib import Path
 from typing import Any
 
 from headrace.config import Config
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, Reason
 from headrace.features.feature import FeatureSet, ReaderSchema
 from headrace.training import versioned
 from headrace.training.checkpoint import sync
 from headrace.training.live.extent import Extent
-from headrace.training.live.skips import report_skips
+from headrace.training.live.skips import bad_kind, report_skips
 from headrace.training.live.source import Source
 
 VERSION = 1
@@ -70,6 +72,10 @@ class CacheFolder:
                 skipped = fill(str(private / _PREFIX))
                 facts = {"topic": self._topic, "sizes": _sizes(private), "skipped": skipped}
                 (private / _ENTRY).write_text(versioned.dump(_ENTRY_KIND, VERSION, facts))
+                if plan.config.schema_registry and (unknown := skipped.get(bad_kind(Reason.UNKNOWN_SCHEMA))):
+                    # The registry may yet learn them, so no run looks here. Runs that skip as many share it.
+                    entry = entry.with_name(f"{entry.name}-{unknown}")
+                    _open(entry)  # Removes one that is damaged.
                 _publish(private, entry)
         return str(entry / _PREFIX)
 
@@ -140,7 +146,14 @@ def _range_facts(config: Config, extent: Extent) -> list[Any]:
         # Without the defaults, a release that adds a setting keeps its keys.
         settings.model_dump(mode="json", exclude={"schema_paths", "start", "folders"}, exclude_defaults=True),
         schema_files,
+        *_registry_addresses(config),
     ]
+
+
+def _registry_addresses(config: Config) -> list[str]:
+    """Another registry may give the same id to another schema. Credentials change nothing."""
+    urls = config.schema_registry["url"].split(",") if config.schema_registry else []
+    return sorted(re.sub(r"(?<=//).*@", "", url.strip()).rstrip("/") for url in urls)
 
 
 def _schema_facts(reader: ReaderSchema) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Skips:
             logger.warning(
                 "%s[%d] offset %d skipped: %s", self._topic, partition, offset, printable(str(fault))
             )
-        self.count(f"bad message ({fault.reason})", 1)
+        self.count(bad_kind(fault.reason), 1)
         return None
 
     def count(self, kind: str, number: int) -> None:
@@ -53,6 +53,10 @@ class Skips:
         if self.counts.total() > self._reported:
             self._reported = self.counts.total()
             report_skips(self._topic, self.counts)
+
+
+def bad_kind(reason: Reason) -> str:
+    return f"bad message ({reason})"
 
 
 def report_skips(topic: str, counts: dict[str, int]) -> None:
