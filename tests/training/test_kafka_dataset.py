@@ -10,6 +10,8 @@ import tensorflow as tf
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 import headrace
+from headrace.training.position import Cursor
+from headrace.training.selection import Worker
 from tests.servers.process import wait_until
 from tests.training.trips import BAD, TRIP, encode, id_batches, ids, record, trip
 
@@ -82,8 +84,25 @@ def test_on_error_stop_gives_the_batches_before_the_bad_message_and_then_its_pla
 
 def test_the_wrong_framing_is_an_error_and_not_an_empty_dataset(trips):
     trips.send_values([trips.container([trip(1)])[:40]] * 1000)
+    with pytest.raises(tf.errors.OpError, match=r"are bad. Partition 0, offset 0: .*framing: container"):
+        ids(trips.live())
+
+
+def test_exactly_a_thousand_bad_messages_are_hopeless_unless_the_start_is_a_position(trips):
+    trips.send_values([BAD] * 1000 + [encode(trip(7))])
+    assert ids(trips.live(start={0: 1})) == [7]
     with pytest.raises(tf.errors.OpError, match="messages are bad"):
         ids(trips.live())
+    trips.send_values([BAD] * 2100 + [encode(trip(8))])
+    position = headrace.Position(trips.topic, None, Worker(0, 1), {0: Cursor(1001)})
+    assert ids(trips.live(start=position)) == [8]
+
+
+def test_a_schema_is_sought_in_exactly_a_thousand_messages(trips):
+    trips.settings |= {"framing": "container", "schema": None}
+    trips.send_values([BAD] * 1000 + [trips.container([trip(7)])])
+    with pytest.raises(headrace.HeadraceError, match="none of its first messages"):
+        trips.live()
 
 
 def test_an_empty_topic_needs_a_schema(trips):
@@ -93,11 +112,11 @@ def test_an_empty_topic_needs_a_schema(trips):
         trips.live()
 
 
-def framed(registry, trips, schema, datum):
+def framed(registry, trips, schema, datum, copies=1):
     schema_id = registry.register(f"{trips.topic}-value", json.dumps(schema), "AVRO")
     trips.config["schema_registry"] = registry.properties
     trips.settings["framing"] = "confluent"
-    trips.send_values([b"\0" + schema_id.to_bytes(4) + encode(datum, schema)])
+    trips.send_values([b"\0" + schema_id.to_bytes(4) + encode(datum, schema)] * copies)
 
 
 def test_a_registry_outage_is_waited_out(trips, registry, caplog):
@@ -115,6 +134,13 @@ def test_a_writer_schema_that_cannot_resolve_stops_the_dataset(trips, registry):
     framed(registry, trips, record("Trip", id="string"), {"id": "x"})
     with pytest.raises(tf.errors.OpError, match=r"incompatible-schema.*on_schema_error"):
         ids(trips.live())
+
+
+def test_any_number_of_messages_that_cannot_resolve_may_be_skipped(trips, registry):
+    framed(registry, trips, record("Trip", id="string"), {"id": "x"}, copies=2100)
+    framed(registry, trips, TRIP, trip(5))
+    trips.settings["on_schema_error"] = "dead-letter"
+    assert ids(trips.live()) == [5]
 
 
 def test_following_waits_through_a_quiet_topic_and_closes_when_dropped(trips, readers):

@@ -30,6 +30,7 @@ class Extent:
     """None follows the topic for ever."""
     watermarks: Mapping[int, Watermarks]
     """Of every partition, when the extent was resolved."""
+    starts_at_position: bool
 
     @classmethod
     def resolve(cls, cluster: Cluster, name: str, start: Start, stop: Stop, worker: Worker) -> Self:
@@ -47,7 +48,8 @@ class Extent:
         mine = [each for each in (topic.partitions if stops is None else stops) if owns(worker, each)]
         if stops is not None:
             stops = {each: stops[each] for each in mine}
-        return cls(topic, worker, {each: starts[each] for each in mine}, stops, marks)
+        starts = {each: starts[each] for each in mine}
+        return cls(topic, worker, starts, stops, marks, isinstance(start, Position))
 
     def ranges(self, cursors: Cursors) -> dict[int, tuple[int, int | None]]:
         """These decide the order of a bounded read, so cursors inside the extent leave them as they are."""

@@ -7,17 +7,19 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
+from confluent_kafka import Message
 
 from headrace.config import Config, TopicConfig
 from headrace.decode.advice import likely_framing
 from headrace.decode.topic import TopicDecoder
-from headrace.errors import HeadraceError, Outage
+from headrace.errors import Fault, HeadraceError, Outage, Reason
 from headrace.features.decoded import Decoded
 from headrace.features.splits import Splitter
 from headrace.kafka.cluster import Cluster
 from headrace.kafka.reader import RangeReader
 from headrace.kernels.jit import Ints
 from headrace.messages import Messages
+from headrace.text import printable
 from headrace.training.live.batcher import Batcher
 from headrace.training.live.extent import Extent, owns
 from headrace.training.live.journal import Stretch, Trail
@@ -30,6 +32,7 @@ PATIENCE_SECONDS = 300
 """How long a bounded read waits for a broker or a registry. A following one waits for ever."""
 
 HOPELESS_MESSAGES = 1000
+_SAMPLE_MESSAGES = 20
 _NAP_SECONDS = 0.05
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 10
 _NO_ROWS = np.empty(0, np.int64)
@@ -70,7 +73,10 @@ class Reading:
         self._begun = {each: cursor for each, cursor in cursors.items() if cursor.rows}
         splits = plan.topic_config.splits
         self._splitter = Splitter(splits, plan.packer.layout.features) if splits and plan.split else None
-        self._seen_good = False
+        # A reader that resumes has shown the settings to be right.
+        self._proven = plan.extent.starts_at_position or cursors != plan.extent.starts
+        self._opening_faults = 0
+        self._sample: list[tuple[Message, Fault]] = []
         self.skips = Skips(plan.topic, plan.topic_config)
 
     def blocks(self) -> Generator[Packed, None, None]:
@@ -157,20 +163,31 @@ class Reading:
 
     def _judge(self, decoded: Decoded) -> tuple[int, HeadraceError | None]:
         """How many of the messages may be used, and the error that follows them."""
+        first_good = decoded.row_messages[0] if len(decoded.batch) else len(decoded.messages)
         for index, fault in decoded.faults.items():
-            if error := self.skips.refusal(decoded.messages.raw[index], fault):
+            message = decoded.messages.raw[index]
+            if error := self.skips.refusal(message, fault):
                 return index, error
-        self._seen_good |= len(decoded.batch) > 0
-        if not self._seen_good and self.skips.bad_messages >= HOPELESS_MESSAGES and self._is_first_read():
-            advice = likely_framing(decoded.messages)
-            return 0, HeadraceError(
-                f"{self._plan.topic}: the first {HOPELESS_MESSAGES:,} messages are bad. {advice}"
-            )
+            if not self._proven and index < first_good and (verdict := self._hopeless(message, fault)):
+                return index, verdict
+        self._proven |= len(decoded.batch) > 0
         return len(decoded.messages), None
 
-    def _is_first_read(self) -> bool:
-        """A reader that resumes has shown the settings to be right."""
-        return self._cursors == self._plan.extent.starts
+    def _hopeless(self, message: Message, fault: Fault) -> HeadraceError | None:
+        """Count a bad message that no good one precedes. Too many mean that the settings are wrong."""
+        if fault.reason == Reason.INCOMPATIBLE_SCHEMA:
+            return None  # Its schema was found, so the framing is right.
+        self._opening_faults += 1
+        if len(self._sample) < _SAMPLE_MESSAGES:
+            self._sample.append((message, fault))
+        if self._opening_faults < HOPELESS_MESSAGES:
+            return None
+        first, first_fault = self._sample[0]
+        return HeadraceError(
+            f"{self._plan.topic}: the first {HOPELESS_MESSAGES:,} messages are bad. "
+            f"Partition {first.partition()}, offset {first.offset()}: {printable(str(first_fault))}. "
+            + likely_framing(Messages([each for each, _ in self._sample]))
+        )
 
     def _wanted_rows(self, decoded: Decoded, sound_messages: int) -> Ints:
         wanted = decoded.row_messages < sound_messages

@@ -18,9 +18,13 @@ def schema_from_messages(config: Config, extent: Extent, decoder: TopicDecoder) 
     with RangeReader(config.kafka, topic, extent.watermarks, patience_seconds=PATIENCE_SECONDS) as reader:
         runs = (run.whole for messages in reader for run in merger.feed(messages) if run.whole)
         for messages in runs:
-            if found := decoder.propose(None, messages):
+            # The limit falls on the same message however the polls divide them.
+            counted = [index for index, value in enumerate(messages.values) if value is not None]
+            if not (counted := counted[: HOPELESS_MESSAGES - seen]):
+                continue
+            seen, latest = seen + len(counted), messages[: counted[-1] + 1]
+            if found := decoder.propose(None, latest):
                 return found
-            seen, latest = seen + sum(value is not None for value in messages.values), messages
             if seen >= HOPELESS_MESSAGES:
                 break
     if seen:

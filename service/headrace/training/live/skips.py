@@ -23,7 +23,7 @@ class Skips:
     def __init__(self, topic: str, config: TopicConfig) -> None:
         self._topic, self._config = topic, config
         self.counts: Counter[str] = Counter()
-        self.bad_messages = 0
+        self._bad_messages = 0
         self._reported = 0
 
     def refusal(self, message: Message, fault: Fault) -> BadMessage | None:
@@ -35,8 +35,8 @@ class Skips:
             stops, remedy = self._config.on_error == "stop", "on_error: skip"
         if stops:
             return BadMessage(self._topic, partition, offset, fault, f"Set `{remedy}` to read past it")
-        self.bad_messages += 1
-        if self.bad_messages <= _NAMED_MESSAGES:
+        self._bad_messages += 1
+        if self._bad_messages <= _NAMED_MESSAGES:
             logger.warning(
                 "%s[%d] offset %d skipped: %s", self._topic, partition, offset, printable(str(fault))
             )
