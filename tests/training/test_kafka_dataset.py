@@ -10,6 +10,7 @@ import tensorflow as tf
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 import headrace
+from headrace.kafka.cluster import Cluster, Watermarks
 from headrace.training.position import Cursor
 from headrace.training.selection import Worker
 from tests.servers.process import wait_until
@@ -185,6 +186,25 @@ def test_on_apache_kafka_times_as_start_and_stop_and_expired_offsets(kafka, topi
         ids(strict)
     assert set(range(60)) - set(ids(lenient)) == {0, 3, 6, 9, 12}
     assert "retention removed 5 unread offsets" in caplog.text
+
+
+@pytest.mark.parametrize("stop", ["end", None])
+def test_on_apache_kafka_a_topic_made_again_between_passes_is_refused(kafka_trips, stop):
+    trips = kafka_trips.send(range(6))
+    dataset = trips.live(stop=stop, batch_size=1)
+    trips.broker.delete_topic(trips.topic)
+    trips.create()
+    trips.send(range(6, 12))
+    with pytest.raises(tf.errors.OpError, match="deleted and made again"):
+        next(iter(dataset))
+
+
+def test_a_partition_that_has_shrunk_below_its_stop_is_refused(trips, monkeypatch):
+    """Old brokers have no topic ids, and an unclean election truncates a topic that keeps its id."""
+    dataset = trips.send(range(6)).live()
+    monkeypatch.setattr(Cluster, "watermarks", lambda *given: dict.fromkeys(given[2], Watermarks(0, 1)))
+    with pytest.raises(tf.errors.OpError, match=r"\[0\] now ends at offset 1, before the range's stop at 2"):
+        ids(dataset)
 
 
 def test_overlapping_passes_leave_the_garbage_collector_as_they_found_it(fleet):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, HeadraceError
 from headrace.kafka.cluster import Cluster, Topic, Watermarks
 from headrace.text import counted
 from headrace.training.moments import Moment, as_datetime
@@ -50,6 +50,20 @@ class Extent:
             stops = {each: stops[each] for each in mine}
         starts = {each: starts[each] for each in mine}
         return cls(topic, worker, starts, stops, marks, isinstance(start, Position))
+
+    def check(self, cluster: Cluster) -> None:
+        """Raise unless the topic is still the one that was resolved, and still reaches the stops."""
+        name, now = self.topic.name, cluster.topic(self.topic.name)
+        if self.topic.id and now.id and self.topic.id != now.id:
+            raise HeadraceError(f"topic {name!r} was deleted and made again after this dataset was made")
+        stops = self.stops or {}
+        marks = cluster.watermarks(name, stops.keys() & now.partitions)
+        for partition, stop in stops.items():
+            if (high := marks[partition].high if partition in marks else 0) < stop:
+                raise HeadraceError(
+                    f"{name}[{partition}] now ends at offset {high}, before the range's stop at {stop}: "
+                    "it was truncated, or the topic was deleted and made again"
+                )
 
     def ranges(self, cursors: Cursors) -> dict[int, tuple[int, int | None]]:
         """These decide the order of a bounded read, so cursors inside the extent leave them as they are."""

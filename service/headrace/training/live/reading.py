@@ -105,6 +105,8 @@ class Reading:
 
     def _open(self) -> RangeReader:
         plan = self._plan
+        with Cluster(plan.config.kafka) as cluster:
+            plan.extent.check(cluster)
         resume = {each: cursor.read_from for each, cursor in self._cursors.items()}
         if plan.topic_config.on_data_loss == "continue":
             resume = self._past_expired(resume)
