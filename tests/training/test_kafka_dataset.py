@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 import tensorflow as tf
@@ -11,6 +12,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 import headrace
 from headrace.kafka.cluster import Cluster, Watermarks
+from headrace.training.live import reading
 from headrace.training.position import Cursor
 from headrace.training.selection import Worker
 from tests.servers.process import wait_until
@@ -204,6 +206,22 @@ def test_a_partition_that_has_shrunk_below_its_stop_is_refused(trips, monkeypatc
     dataset = trips.send(range(6)).live()
     monkeypatch.setattr(Cluster, "watermarks", lambda *given: dict.fromkeys(given[2], Watermarks(0, 1)))
     with pytest.raises(tf.errors.OpError, match=r"\[0\] now ends at offset 1, before the range's stop at 2"):
+        ids(dataset)
+
+
+def test_a_broker_outage_at_the_start_of_a_pass_is_waited_out_within_patience(trips, caplog, monkeypatch):
+    trips.settings["on_data_loss"] = "continue"
+    dataset = trips.send([0]).live()
+    monkeypatch.setattr(reading, "Cluster", partial(Cluster, timeout_seconds=0.3))
+    trips.broker.stop()
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(ids, dataset)
+        wait_until(lambda: "broker is unavailable" in caplog.text or read.done(), "the warning")
+        trips.broker.start()
+        assert read.result() == [0]
+    monkeypatch.setattr(reading, "PATIENCE_SECONDS", 0.1)
+    trips.broker.stop()
+    with pytest.raises(tf.errors.OpError, match="broker is unavailable"):
         ids(dataset)
 
 

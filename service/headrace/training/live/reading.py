@@ -2,9 +2,11 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from confluent_kafka import Message
@@ -27,6 +29,8 @@ from headrace.training.live.merging import Merger, Run
 from headrace.training.live.skips import NULL_LABEL, UNFINISHED_GROUP, Skips
 from headrace.training.packing import Packed, Packer
 from headrace.training.position import Cursor, Cursors
+
+_Answer = TypeVar("_Answer")
 
 PATIENCE_SECONDS = 300
 """How long a bounded read waits for a broker or a registry. A following one waits for ever."""
@@ -91,7 +95,7 @@ class Reading:
     def _all_blocks(self) -> Generator[Packed, None, None]:
         merger = Merger(self._plan.topic_config, self._cursors)
         try:
-            with self._open() as reader:
+            with (yield from self._patiently(self._open)) as reader:
                 while (ready := reader.poll()) is not None:
                     for run in merger.feed(Messages(ready)):
                         yield from self._take(run)
@@ -137,7 +141,7 @@ class Reading:
             self._note(run, run.consumed, _NO_ROWS, _NO_ROWS)
         messages = run.whole
         while messages:
-            decoded = yield from self._decode(messages)
+            decoded = yield from self._patiently(partial(self._decoder.decode, messages))
             messages = messages[len(decoded.messages) :]
             sound_messages, error = self._judge(decoded)
             rows = self._wanted_rows(decoded, sound_messages)
@@ -148,11 +152,11 @@ class Reading:
             if error:
                 raise error
 
-    def _decode(self, messages: Messages) -> Generator[Packed, None, Decoded]:
+    def _patiently(self, attempt: Callable[[], _Answer]) -> Generator[Packed, None, _Answer]:
         began, delay_seconds = time.monotonic(), _FIRST_RETRY_SECONDS
         while True:
             try:
-                return self._decoder.decode(messages)
+                return attempt()
             except Outage as outage:
                 if not self._plan.follows and time.monotonic() - began > PATIENCE_SECONDS:
                     raise
