@@ -133,3 +133,15 @@ def test_expired_offsets_are_an_error(kafka, topic):
     kafka.delete_records(topic, 0, 5)
     with pytest.raises(HeadraceError, match=r"\[0\] does not have offset 0: retention"):
         list(RangeReader(kafka.properties, topic, ranges))
+
+
+def test_skipping_expired_offsets_keeps_the_order_and_does_not_excuse_one_past_the_end(broker, topic):
+    ranges = fill(broker, topic, [12, 2], size=900_000)  # The embedded broker keeps 5 MiB of a partition.
+    with Cluster(broker.properties) as cluster:
+        low = cluster.watermarks(topic, [0])[0].low
+    left = [(partition, offset) for partition, offset in in_turn(ranges) if partition or offset >= low]
+    assert low > 0
+    assert list(places(RangeReader(broker.properties, topic, ranges, skip_expired=True))) == left
+    assert list(RangeReader(broker.properties, topic, {0: (0, 1)}, skip_expired=True)) == []
+    with pytest.raises(HeadraceError, match="does not have offset 9"):
+        list(RangeReader(broker.properties, topic, {1: (9, None)}, skip_expired=True))

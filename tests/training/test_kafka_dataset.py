@@ -1,8 +1,10 @@
 import gc
 import json
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
@@ -12,6 +14,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 import headrace
 from headrace.kafka.cluster import Cluster, Watermarks
+from headrace.training.kafka_dataset import resumable
 from headrace.training.live import reading
 from headrace.training.position import Cursor
 from headrace.training.selection import Worker
@@ -223,6 +226,19 @@ def test_a_broker_outage_at_the_start_of_a_pass_is_waited_out_within_patience(tr
     trips.broker.stop()
     with pytest.raises(tf.errors.OpError, match="broker is unavailable"):
         ids(dataset)
+
+
+def test_retention_that_overtakes_a_follower_is_a_logged_gap_under_continue(trips, caplog):
+    trips.settings["on_data_loss"] = "continue"
+    trips.config["kafka"] |= {"queued.min.messages": 1, "fetch.queue.backoff.ms": 10}
+    dataset = trips.send([0]).live(stop=None, batch_size=1)
+    with closing(resumable[dataset].blocks()) as blocks:  # Without TensorFlow, which would read ahead.
+        batches = filter(len, blocks)
+        next(batches)
+        trips.send_values([bytes(900_000)] * 12)  # The embedded broker keeps 5 MiB of a partition.
+        trips.send([3])
+        assert len(next(batches)) == 1
+    assert re.search(r"\[0\]: retention removed \d+ unread offsets", caplog.text)
 
 
 def test_overlapping_passes_leave_the_garbage_collector_as_they_found_it(fleet):

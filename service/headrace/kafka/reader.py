@@ -27,6 +27,7 @@ _WAITING_BYTES = 128 * 2**20
 _POLL_SECONDS = 0.05
 _PROBE_INTERVAL_SECONDS = 5
 _PROBE_SECONDS = 1
+_WATERMARK_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class RangeReader:
     messages come as they arrive, and `adopt` says which partitions added later to follow too.
 
     A broker that stays away for `patience_seconds` raises an Outage; None waits for ever.
+    Offsets that retention has removed are an error, or with `skip_expired` a warning.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class RangeReader:
         resume: Mapping[int, int] | None = None,
         patience_seconds: float | None = None,
         adopt: Callable[[int], bool] | None = None,
+        skip_expired: bool = False,
     ) -> None:
         self._topic, self._patience_seconds, self._adopt = topic, patience_seconds, adopt
         self._lanes = {
@@ -57,6 +60,8 @@ class RangeReader:
             for partition, (start, stop) in sorted(ranges.items())
         }
         self._follows = adopt is not None or any(stop is None for _, stop in ranges.values())
+        self._skip_expired = skip_expired
+        self._out_of_range: set[int] = set()
         self._paused: set[int] = set()
         self._batch_messages = _FIRST_BATCH_MESSAGES
         self._probed_at = time.monotonic()
@@ -101,6 +106,7 @@ class RangeReader:
                 self._distribute(messages)
             for event in events:
                 self._handle(event)
+            self._pass_gaps()
             self._watch_broker(heard=bool(messages))
             ready = (take_all if self._follows else take_in_turn)(self._lanes.values())
             self._regulate()
@@ -123,16 +129,43 @@ class RangeReader:
             # Transaction markers and compaction leave offsets that no message has.
             self._lanes[partition].advance(cast(int, event.offset()))
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            raise HeadraceError(
-                f"{self._topic}[{partition}] does not have offset {self._lanes[partition].position}: "
-                "retention removed it, or it is past the end"
-            )
+            if not self._skip_expired:
+                raise self._no_offset(partition)
+            self._out_of_range.add(partition)
         elif error.code() in NOT_THERE:
             raise NoSuchTopic(f"Kafka no longer has {self._topic}[{partition}]")
         elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # The group is never used.
             failure = translate(error)
             if type(failure) is not Outage:
                 raise failure
+
+    def _no_offset(self, partition: int) -> HeadraceError:
+        return HeadraceError(
+            f"{self._topic}[{partition}] does not have offset {self._lanes[partition].position}: "
+            "retention removed it, or it is past the end"
+        )
+
+    def _pass_gaps(self) -> None:
+        """Go on from the low watermark. A broker that does not answer is asked again at the next poll."""
+        for partition in sorted(self._out_of_range & self._assigned):
+            lane, place = self._lanes[partition], TopicPartition(self._topic, partition)
+            try:
+                low, _ = self._consumer.get_watermark_offsets(place, timeout=_WATERMARK_SECONDS)
+            except KafkaException as error:
+                if not isinstance(failure := translate(error.args[0]), Outage):
+                    raise failure from None
+                return
+            self._out_of_range.remove(partition)
+            if lane.finished:
+                continue
+            if low <= lane.position:
+                raise self._no_offset(partition)
+            gone = (low if lane.stop is None else min(low, lane.stop)) - lane.position
+            logger.warning("%s[%d]: retention removed %d unread offsets", self._topic, partition, gone)
+            lane.advance(low)
+            # librdkafka cannot seek in a partition after it has met a missing offset.
+            self._consumer.incremental_unassign([place])
+            self._consumer.incremental_assign([TopicPartition(self._topic, partition, low)])
 
     def _regulate(self) -> None:
         """Stop fetching partitions that are finished, or too far ahead of their turn."""

@@ -111,27 +111,15 @@ class Reading:
         plan = self._plan
         with Cluster(plan.config.kafka) as cluster:
             plan.extent.check(cluster)
-        resume = {each: cursor.read_from for each, cursor in self._cursors.items()}
-        if plan.topic_config.on_data_loss == "continue":
-            resume = self._past_expired(resume)
         return RangeReader(
             plan.config.kafka,
             plan.topic,
             plan.extent.ranges(self._cursors),
-            resume=resume,
+            resume={each: cursor.read_from for each, cursor in self._cursors.items()},
             patience_seconds=None if plan.follows else PATIENCE_SECONDS,
             adopt=(lambda partition: owns(plan.extent.worker, partition)) if plan.follows else None,
+            skip_expired=plan.topic_config.on_data_loss == "continue",
         )
-
-    def _past_expired(self, offsets: dict[int, int]) -> dict[int, int]:
-        with Cluster(self._plan.config.kafka) as cluster:
-            marks = cluster.watermarks(self._plan.topic, offsets)
-        for partition, offset in offsets.items():
-            if (gone := marks[partition].low - offset) > 0:
-                logger.warning(
-                    "%s[%d]: retention removed %d unread offsets", self._plan.topic, partition, gone
-                )
-        return {partition: max(offset, marks[partition].low) for partition, offset in offsets.items()}
 
     def _take(self, run: Run) -> Iterator[Packed]:
         for message, fault in run.bad:
