@@ -11,7 +11,7 @@ from google.protobuf import any_pb2, descriptor_pb2, source_context_pb2, type_pb
 
 import headrace
 from tests.needs import SHARED, public_data
-from tests.training.trips import by_id, record, rows, trip
+from tests.training.trips import array, by_id, encode, record, rows, trip
 
 CASES = ["array_null_items", "change_envelope", "map_varying_keys", "nested_arrays", "union_many_branches"]
 
@@ -147,6 +147,29 @@ def test_ztf_alerts_in_containers(trips):
             (alert,) = fastavro.reader(stream)
         assert row["candidate.jd"] == alert["candidate"]["jd"]
         assert row["prv_candidates.jd"] == [each["jd"] for each in alert["prv_candidates"]]
+
+
+def test_nulls_inside_an_added_default_take_the_fill_in_older_shards_too(trips, registry):
+    items = array(["int", "null"])
+    added = {
+        "ragged": (items, [1, None], {"fill": -1}),
+        "shaped": (items, [1, None], {"fill": -1, "shape": [2]}),
+        "words": (array(array(["string", "null"])), [["a", None], []], {"fill": "é"}),
+        "grid": (array([items, "null"]), [[None, 2], None], {"fill": -1, "shape": [2, 2]}),
+    }
+    old = record("R", id="long")
+    trips.config["schema_registry"] = registry.properties
+    trips.use_schema(old, framing="confluent", features=None)
+    schema_id = registry.register("old", json.dumps(old), "AVRO")
+    trips.send_values([b"\0" + schema_id.to_bytes(4) + encode({"id": 1}, old)])
+    trips.ingest()
+    fields = [{"name": name, "type": kind, "default": default} for name, (kind, default, _) in added.items()]
+    overrides = {name: override for name, (*_, override) in added.items()}
+    trips.use_schema(old | {"fields": old["fields"] + fields}, features={"overrides": overrides})
+    trips.send_values([b"\0" + schema_id.to_bytes(4) + encode({"id": 2}, old)])
+    older, _ = assert_same(trips, 2)
+    assert older["ragged"] == older["shaped"] == [1, -1]
+    assert (older["words"], older["grid"]) == ([[b"a", "é".encode()], []], [[-1, 2], [-1, -1]])
 
 
 def test_json(trips):

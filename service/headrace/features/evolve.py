@@ -1,11 +1,9 @@
 """What may change between two versions of a dataset's features."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from headrace.errors import ConfigError
 from headrace.features.feature import DType, Feature, FeatureSet
@@ -74,17 +72,39 @@ def with_defaults(features: FeatureSet, by_source: Mapping[str, Any]) -> Feature
     """Give features their schema's defaults, under their `fill` and `shape` overrides."""
 
     def default(feature: Feature) -> Any:
-        value = by_source.get(feature.source)
-        filler = feature.fill
-        if feature.dtype == DType.BYTES and filler is not None:
-            filler = spell_default(str(filler).encode())
-        outer_mask = feature.levels[0].mask if feature.levels else feature.mask
-        is_null = outer_mask is not None and by_source.get(features[outer_mask].source) is False
-        if value is None or feature.shape is None:
-            return value
-        if is_null:
-            zero = "" if feature.dtype == DType.BYTES else False if feature.is_mask else 0
-            return np.full(feature.shape, zero if filler is None else filler, object).tolist()
-        return value if np.array(value, object).shape == feature.shape else None
+        if (value := by_source.get(feature.source)) is None:
+            return None
+        masks = [*(level.mask for level in feature.levels), feature.mask]
+        try:
+            return _fitted(feature, value, [mask and by_source.get(features[mask].source) for mask in masks])
+        except _WrongLength:
+            return None
 
     return FeatureSet(replace(feature, default=default(feature)) for feature in features)
+
+
+class _WrongLength(Exception):
+    """A default that a `shape` override does not allow."""
+
+
+def _fitted(feature: Feature, value: Any, present: Sequence[Any], depth: int = 0) -> Any:
+    """`present` has the value's part of the mask at this depth and at each deeper one, or None for none."""
+    here, *deeper = present
+    if here is False:
+        return _null(feature, depth)
+    if not deeper:
+        return value
+    if feature.levels[depth].size not in (None, len(value)):
+        raise _WrongLength
+    return [
+        _fitted(feature, item, [mask[index] if mask else None for mask in deeper], depth + 1)
+        for index, item in enumerate(value)
+    ]
+
+
+def _null(feature: Feature, depth: int) -> Any:
+    if depth < len(feature.levels):
+        return [_null(feature, depth + 1)] * (feature.levels[depth].size or 0)
+    if feature.dtype == DType.BYTES:
+        return spell_default(str(feature.fill or "").encode())
+    return (False if feature.is_mask else 0) if feature.fill is None else feature.fill
