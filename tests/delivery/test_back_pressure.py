@@ -28,7 +28,7 @@ def test_a_slow_store_bounds_what_is_read_while_polling_goes_on(rig, store_answe
         running.wait_for_metric(
             "poll_duration_seconds_count", running.metric("poll_duration_seconds_count") + 9
         )
-        assert running.metric("read_messages_total") < 12_000
+        assert running.metric("read_messages_total") < 25_000  # A poll holds about 21,000.
         assert running.metric("lag_messages") > 18_000
         store_answers.set()
         assert running.result()
