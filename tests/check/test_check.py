@@ -1,7 +1,10 @@
 import json
 
 import pytest
+from confluent_kafka import Producer
 
+from headrace.chunked.envelope import HEADER
+from headrace.chunked.sending import pieces
 from headrace.shards.stores.local import LocalStore
 from tests.cli.desk import Desk, array, encode, headrace, record
 from tests.needs import ROOT, public_data
@@ -207,6 +210,19 @@ def test_retention_and_a_remade_topic_are_reported(tmp_path, kafka, topic):
     kafka.delete_topic(topic)
     kafka.create_topic(topic)
     assert "another topic of this name" in desk.check().line("failed")
+
+
+def test_retention_that_took_the_first_piece_of_an_unfinished_message_is_reported(tmp_path, kafka, topic):
+    desk = Desk(tmp_path, kafka, topic)
+    desk.use_schema(CAR, framing="none")
+    header, piece = next(pieces(BODIES[0], "van", 1000))
+    producer = Producer(kafka.properties)
+    producer.produce(topic, piece, partition=0, headers=[(HEADER, header)])
+    assert producer.flush(60) == 0
+    desk.send(BODIES)
+    desk.ingest()
+    kafka.delete_records(topic, 0, 1)
+    assert "retention removed 1 offset that" in desk.check().line("failed")
 
 
 def test_the_example_config_works_as_its_comments_say(tmp_path, broker, registry, monkeypatch):

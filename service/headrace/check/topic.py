@@ -98,7 +98,7 @@ class TopicCheck:
             marks = watermarks[entry.partition]
             check_not_past_end(f"partition {entry.partition}", entry.next_offset, marks)
             behind += marks.high - entry.next_offset
-            lost += max(0, marks.low - entry.next_offset)
+            lost += max(0, marks.low - entry.needed_offset)
         if lost:
             text = (
                 f"retention removed {counted(lost, 'offset')} that the dataset still needed; see on_data_loss"

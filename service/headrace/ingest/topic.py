@@ -133,7 +133,8 @@ class Topic:
         self.writer.warm_up(self._decoder.decode(Messages([])))
         self.monitor.adopted(reader.features, self.writer.version.number)
         location = self.around.config.required_output().dataset_location(self.name)
-        logger.info("%s: writing %s to %s", self.name, counted(len(reader.features), "feature"), location)
+        count = sum(not feature.is_mask for feature in reader.features)
+        logger.info("%s: writing %s to %s", self.name, counted(count, "feature"), location)
 
     def _start_offsets(self) -> dict[int, int]:
         watermarks = self.watch.look()
