@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.features.layout import Layout
-from headrace.kernels.columns import COUNT, LEVEL, PARENT, ROWS, SPLITS_SLOT, START, WIDTH, WORD
+from headrace.features.layout import SPAN_TYPE, Layout
+from headrace.kernels.columns import COUNT, LEVEL, PARENT, ROWS, SPLITS_SLOT, START, WORD
 from headrace.kernels.jit import Bytes, Ints
 
 
@@ -76,15 +76,10 @@ class Batch:
         return int(self.levels[ROWS, COUNT])
 
     def __getitem__(self, name: str) -> Column:
-        feature = self.features[name]
-        values = self.cells(name)
-        if feature.dtype == DType.BYTES:
-            heap = self.heap
-            values = np.fromiter((heap[at : at + size] for at, size in values.tolist()), object, len(values))
-        return Column(values, tuple(map(self.row_splits, self.layout.levels_of(feature))))
+        return self._column(self.features.index(name))
 
     def columns(self) -> dict[str, Column]:
-        return {name: self[name] for name in self.features.names}
+        return {name: self._column(slot) for slot, name in enumerate(self.features.names)}
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """For showing samples. It is far too slow for anything else."""
@@ -93,13 +88,7 @@ class Batch:
 
     def cells(self, name: str) -> NDArray[Any]:
         """A writable view of a feature's values. For bytes it holds (start, length) pairs."""
-        slot = self.features.index(name)
-        start = self.slots[slot, START]
-        raw = self.arena[
-            start : start + self.slots[slot, WIDTH] * self.levels[self.slots[slot, LEVEL], COUNT]
-        ]
-        dtype = self.features[name].dtype
-        return raw.view(np.int64).reshape(-1, 2) if dtype == DType.BYTES else raw.view(dtype.value)
+        return self._cells(self.features.index(name))
 
     def row_splits(self, level: int) -> Ints:
         start = self.slots[self.levels[level, SPLITS_SLOT], START]
@@ -130,3 +119,19 @@ class Batch:
                 with np.errstate(over="ignore"):  # A double beyond float32 becomes infinite, as in kernels.
                     cells[:] = values
         self.heap = b"".join(pieces)
+
+    def _cells(self, slot: int) -> NDArray[Any]:
+        count = self.levels.item(self.slots.item(slot, LEVEL), COUNT)
+        return np.ndarray(count, self.layout.cell_types[slot], self.arena, self.slots.item(slot, START))
+
+    def _column(self, slot: int) -> Column:
+        values, path = self._cells(slot), self.layout.paths[slot]
+        if self.layout.cell_types[slot] == SPAN_TYPE:
+            values = _cut(self.heap, values)
+        return Column(values, tuple(map(self.row_splits, path)) if path else ())
+
+
+def _cut(heap: bytes, spans: Ints) -> NDArray[np.object_]:
+    # Two flat lists, since a list for each span would keep the garbage collector busy.
+    starts, ends = spans[:, 0].tolist(), (spans[:, 0] + spans[:, 1]).tolist()
+    return np.fromiter([heap[start:end] for start, end in zip(starts, ends, strict=True)], object, len(spans))

@@ -7,6 +7,8 @@ from headrace.kernels import columns
 from headrace.kernels.columns import CAPACITY, ITEM_BYTES, KIND, LEVEL, PARENT, SPLITS_SLOT, START, WIDTH
 from headrace.kernels.jit import Bytes, Ints
 
+SPAN_TYPE = np.dtype((np.int64, 2))
+
 _KINDS = {
     DType.BOOL: columns.BOOL,
     DType.INT32: columns.INT32,
@@ -24,10 +26,14 @@ class Layout:
         self.features = features
         self.slot_by_source = {feature.source: slot for slot, feature in enumerate(features)}
         self.level_by_source = {level.source: index for index, level in enumerate(features.levels, 1)}
+        self.paths = [self.levels_of(feature) for feature in features]
+        self.cell_types = [
+            SPAN_TYPE if feature.dtype == DType.BYTES else np.dtype(feature.dtype.value)
+            for feature in features
+        ]
         parents: dict[int, int] = {}
-        for feature in features:
-            path = [columns.ROWS, *self.levels_of(feature)]
-            parents.update(zip(path[1:], path, strict=False))
+        for path in self.paths:
+            parents.update(zip(path, [columns.ROWS, *path], strict=False))
         parent_of = [parents[level] for level in sorted(parents)]
 
         self.slots = np.zeros((len(features) + len(parent_of), columns.SLOT_COLUMNS), np.int64)

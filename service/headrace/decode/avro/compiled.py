@@ -59,7 +59,7 @@ class CompiledSchema:
         except TypeError:  # Quicker than looking through every batch for one.
             index, value = next(each for each in enumerate(values) if not isinstance(each[1], bytes))
             raise ConfigError(f"the message at index {index} is {type(value).__name__}, not bytes") from None
-        indexes = np.delete(np.arange(len(values)), list(faults))
+        indexes = np.delete(np.arange(len(values)), list(faults)) if faults else np.arange(len(values))
         return DecodedColumns(
             batch.columns(), indexes, {index: str(faults[index]) for index in sorted(faults)}
         )
