@@ -72,7 +72,7 @@ class FinishLine:
             # Through the partition's lane, since a log takes one call at a time.
             offset = topic.lanes[index].submit(topic.writer.log(index).committed_offset).result()
             if offset is not None and offset > marks.high:
-                check_not_past_end(f"{name}[{index}]", offset, topic.watch.look()[index])
+                check_not_past_end(f"{name}[{index}]", offset, topic.watch.look_at(index))
             if offset is not None or marks.low == marks.high:
                 self._logged[name, index] = marks.high if offset is None else offset
 

@@ -3,7 +3,7 @@
 import logging
 from typing import NamedTuple
 
-from headrace.errors import HeadraceError, Outage
+from headrace.errors import HeadraceError
 from headrace.ingest.topic import Topic
 from headrace.kafka.cluster import Watermarks
 from headrace.shards.log.entry import Entry
@@ -22,10 +22,10 @@ def recover(topic: Topic, partition: int) -> Recovered:
     """Fences whoever wrote the partition before. It blocks, so it is for worker threads."""
     # The hint is read first: one committed after the log was read would seem to be ahead of it.
     hint = topic.around.hints.read((topic.name, partition))
-    marks = _watermarks(topic, partition)
+    marks = topic.watch.look_at(partition)
     entry = topic.writer.log(partition).recover(PartitionFacts(topic.watch.id, marks.low, hint))
     if entry.next_offset > marks.high:
-        marks = _watermarks(topic, partition)  # The last owner may have read on in the meantime.
+        marks = topic.watch.look_at(partition)  # The last owner may have read on in the meantime.
     check_not_past_end(f"{topic.name}[{partition}]", entry.next_offset, marks)
     _check_retention(topic, partition, entry, marks.low)
     return Recovered(entry, marks.low)
@@ -37,13 +37,6 @@ def check_not_past_end(place: str, next_offset: int, marks: Watermarks) -> None:
             f"{place} ends at offset {marks.high}, but the dataset has reached {next_offset}: the topic was "
             "made again or truncated, or this is another cluster. Write it to a new output.path"
         )
-
-
-def _watermarks(topic: Topic, partition: int) -> Watermarks:
-    watermarks = topic.watch.look()
-    if partition not in watermarks:
-        raise Outage("broker", f"it does not list the new partition {topic.name}[{partition}] yet")
-    return watermarks[partition]
 
 
 def _check_retention(topic: Topic, partition: int, entry: Entry, earliest_offset: int) -> None:

@@ -23,6 +23,14 @@ class TopicWatch:
         self.watermarks = watermarks = self._cluster.watermarks(self._name, self._confirm())
         return watermarks
 
+    def look_at(self, partition: int) -> Watermarks:
+        """For a call that each partition makes, which must not ask about all the others."""
+        if partition not in self._confirm():
+            raise Outage("broker", f"it does not list the new partition {self._name}[{partition}] yet")
+        found = self._cluster.watermarks(self._name, [partition])
+        self.watermarks = self.watermarks | found
+        return found[partition]
+
     def vouch_for(self, read_at: float) -> None:
         """Refuse messages read by then if they may belong to a new topic of the same name.
 

@@ -1,0 +1,38 @@
+"""How a run begins."""
+
+import pytest
+
+from headrace.errors import HeadraceError
+from headrace.kafka.cluster import Cluster
+from tests.ingest.rig import events
+
+PARTITIONS = 48
+
+
+def test_offsets_asked_of_the_broker_grow_in_step_with_partitions(rig, monkeypatch):
+    rig.topic += "-wide"
+    rig.path = rig.path.with_name(rig.topic)
+    rig.settings["topics"] = {rig.topic: rig.topic_settings}
+    rig.broker.create_topic(rig.topic, PARTITIONS)
+    rig.send(events([7]))
+    asked, watermarks = [], Cluster.watermarks
+
+    def counting(self, topic, partitions):
+        asked.extend(partitions)
+        return watermarks(self, topic, partitions)
+
+    monkeypatch.setattr(Cluster, "watermarks", counting)
+    rig.run_to_end()
+    assert rig.ids() == [7]
+    assert len(asked) < PARTITIONS**2 / 2
+
+
+def test_a_later_start_gets_past_a_topic_that_begins_with_only_bad_messages(rig):
+    rig.send([b"\xff"] * 3)
+    with pytest.raises(HeadraceError, match="none is good"):
+        rig.run_to_end()
+    rig.topic_settings["start"] = "latest"
+    rig.run_to_end()
+    rig.send(events([1, 2]))
+    rig.run_to_end()
+    assert (rig.ids(), rig.dead_letters()) == ([1, 2], [])
