@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from benchmarks.measure import Result
 
-_PANEL_WIDTH, _PANEL_HEIGHT, _COLUMNS = 430, 126, 2
+_PANEL_WIDTH, _PANEL_HEIGHT, _COLUMNS = 455, 126, 2
 _LABEL_WIDTH, _LONGEST_BAR, _ROW_HEIGHT, _MARGIN = 104, 240, 22, 16
 _OURS, _THEIRS = "#0b7a8a", "#a9b7bd"
 
