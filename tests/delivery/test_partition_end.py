@@ -21,6 +21,13 @@ def decodes(monkeypatch):
     return answers
 
 
+def begin_a_group(rig, timeout):
+    rig.broker.create_topic(rig.topic)
+    rig.topic_settings["chunks"] = {"timeout": timeout}
+    send_pieces(rig, group(1)[:2])
+    rig.send(events([0]))
+
+
 def wait_for_the_group(running):
     running.wait_for(
         lambda: running.metric("uncommitted_records") == 2 or running.metric("bad_messages_total"),
@@ -29,10 +36,7 @@ def wait_for_the_group(running):
 
 
 def test_a_group_outlasts_a_pause_at_the_end(rig, decodes):
-    rig.broker.create_topic(rig.topic)
-    rig.topic_settings["chunks"] = {"timeout": "300ms"}
-    send_pieces(rig, group(1)[:2])
-    rig.send(events([0]))
+    begin_a_group(rig, timeout="300ms")
     with rig.running() as running:
         running.wait_for_metric("paused", 1)
         send_pieces(rig, group(1)[2:])
@@ -43,10 +47,7 @@ def test_a_group_outlasts_a_pause_at_the_end(rig, decodes):
 
 
 def test_a_group_outlasts_a_broker_that_is_out_of_reach(rig, monkeypatch):
-    rig.broker.create_topic(rig.topic)
-    rig.topic_settings["chunks"] = {"timeout": "1500ms"}
-    send_pieces(rig, group(1)[:2])
-    rig.send(events([0]))
+    begin_a_group(rig, timeout="1500ms")
     with rig.running() as running:
         running.wait_for_metric("uncommitted_records", 1)
         with monkeypatch.context() as outage:

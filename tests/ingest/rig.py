@@ -64,6 +64,12 @@ class Rig:
             "topics": {topic: self.topic_settings},
         }
 
+    def use_wide_topic(self, partitions):
+        self.topic += "-wide"
+        self.path = self.path.with_name(self.topic)
+        self.settings["topics"] = {self.topic: self.topic_settings}
+        self.broker.create_topic(self.topic, partitions)
+
     def use_registry(self, registry):
         self.settings["schema_registry"] = registry.properties
         self.topic_settings.clear()

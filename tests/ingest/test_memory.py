@@ -10,9 +10,7 @@ def test_waiting_partitions_share_one_bound(rig, monkeypatch):
     for name, size in (("_POLL_BYTES", 200_000), ("_LEAST_POLL_BYTES", 10_000), ("_WAITING_BYTES", 400_000)):
         monkeypatch.setattr(member, name, size)
     monkeypatch.setattr(partition, "_WORTHWHILE_BYTES", 10_000)
-    rig.topic += "-wide"
-    rig.settings["topics"] = {rig.topic: rig.topic_settings}
-    rig.broker.create_topic(rig.topic, PARTITIONS)
+    rig.use_wide_topic(PARTITIONS)
     for index in range(PARTITIONS):
         rig.send(events(range(MESSAGES), "x" * 800), index)
     received, receive = {}, intake.Intake.receive

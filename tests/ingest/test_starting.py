@@ -10,10 +10,7 @@ PARTITIONS = 48
 
 
 def test_offsets_asked_of_the_broker_grow_in_step_with_partitions(rig, monkeypatch):
-    rig.topic += "-wide"
-    rig.path = rig.path.with_name(rig.topic)
-    rig.settings["topics"] = {rig.topic: rig.topic_settings}
-    rig.broker.create_topic(rig.topic, PARTITIONS)
+    rig.use_wide_topic(PARTITIONS)
     rig.send(events([7]))
     asked, watermarks = [], Cluster.watermarks
 

@@ -1,6 +1,7 @@
 """Turns the pieces in one partition back into whole messages, each exactly once."""
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -51,7 +52,7 @@ class Assembler:
         self.start_offset = next_offset if state.replay_from is None else state.replay_from
         self._config, self._clock = config, clock
         self._next_offset, self._state = next_offset, state
-        self._pending = {opening.fingerprint: PendingGroup(opening) for opening in state.open}
+        self._pending = OrderedDict((opening.fingerprint, PendingGroup(opening)) for opening in state.open)
         """In the order of their latest pieces."""
         self._held_bytes = 0
 
@@ -82,7 +83,7 @@ class Assembler:
                 continue  # It was reported when it was first read.
             piece, pending = messages.raw[position], self._pending.get(group.fingerprint)
             if pending and _offset(piece) >= pending.opening.offset:
-                self._move_to_end(pending)
+                self._pending.move_to_end(pending.opening.fingerprint)
                 if index not in pending.pieces:
                     self._held_bytes += pending.hold(group, index, piece)
         return messages[old:]
@@ -181,11 +182,8 @@ class Assembler:
         pending.opening = pending.opening._replace(
             seen_at_ms=self._now_ms(), timestamp_ms=piece.timestamp()[1]
         )
-        self._move_to_end(pending)
+        self._pending.move_to_end(pending.opening.fingerprint)
         self._list_open()
-
-    def _move_to_end(self, pending: PendingGroup) -> None:
-        self._pending[pending.opening.fingerprint] = self._pending.pop(pending.opening.fingerprint)
 
     def _close(self, pending: PendingGroup) -> PendingGroup:
         del self._pending[pending.opening.fingerprint]

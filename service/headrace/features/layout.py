@@ -38,7 +38,7 @@ class Layout:
 
         self.slots = np.zeros((len(features) + len(parent_of), columns.SLOT_COLUMNS), np.int64)
         self.slots[:, KIND] = [_KINDS[feature.dtype] for feature in features] + [columns.SPLIT] * len(parents)
-        self.slots[:, LEVEL] = [self.level_of(feature) for feature in features] + parent_of
+        self.slots[:, LEVEL] = [path[-1] if path else columns.ROWS for path in self.paths] + parent_of
         self.slots[:, WIDTH] = np.take(columns.CELL_BYTES, self.slots[:, KIND])
 
         self.levels = np.zeros((1 + len(parent_of), columns.LEVEL_COLUMNS), np.int64)
@@ -48,9 +48,6 @@ class Layout:
 
     def levels_of(self, feature: Feature) -> list[int]:
         return [self.level_by_source[level.source] for level in feature.levels]
-
-    def level_of(self, feature: Feature) -> int:
-        return self.level_by_source[feature.levels[-1].source] if feature.levels else columns.ROWS
 
     def allocate(self, capacities: Ints) -> tuple[Bytes, Ints, Ints]:
         """Return (arena, slots, levels), empty, with room for so many items at each level."""

@@ -2,13 +2,9 @@
 
 from confluent_kafka import Message
 
-from headrace.decode.advice import likely_framing
+from headrace.decode.advice import HOPELESS_MESSAGES, BadSample
 from headrace.errors import Fault, HeadraceError
-from headrace.messages import Messages
 from headrace.text import counted
-
-_MOST_BAD_MESSAGES = 1000
-_SAMPLE_MESSAGES = 20
 
 
 class Probation:
@@ -18,7 +14,7 @@ class Probation:
         self.passed = False
         self._topic = topic
         self._counts: dict[int, int] = {}
-        self._sample: list[tuple[Message, Fault]] = []
+        self._sample = BadSample()
 
     @property
     def holds_any(self) -> bool:
@@ -35,16 +31,12 @@ class Probation:
         if self.passed:
             return
         self._counts[partition] = self._counts.get(partition, 0) + 1
-        if len(self._sample) < _SAMPLE_MESSAGES:
-            self._sample.append((message, fault))
-        if sum(self._counts.values()) >= _MOST_BAD_MESSAGES:
+        self._sample.add(message, fault)
+        if sum(self._counts.values()) >= HOPELESS_MESSAGES:
             raise self.verdict()
 
     def verdict(self) -> HeadraceError:
-        first, fault = self._sample[0]
-        advice = likely_framing(Messages([message for message, _ in self._sample]))
         return HeadraceError(
             f"{self._topic}: read {counted(sum(self._counts.values()), 'message')} and none is good, so "
-            f"nothing was committed. Partition {first.partition()}, offset {first.offset()}: {fault}. "
-            + advice
+            f"nothing was committed. {self._sample.explain()}"
         )

@@ -12,7 +12,7 @@ import numpy as np
 from confluent_kafka import Message
 
 from headrace.config import Config, TopicConfig
-from headrace.decode.advice import likely_framing
+from headrace.decode.advice import HOPELESS_MESSAGES, BadSample
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import Fault, HeadraceError, Outage, Reason
 from headrace.features.decoded import Decoded
@@ -21,7 +21,6 @@ from headrace.kafka.cluster import Cluster
 from headrace.kafka.reader import RangeReader
 from headrace.kernels.jit import Ints
 from headrace.messages import Messages
-from headrace.text import printable
 from headrace.training.live.batcher import Batcher
 from headrace.training.live.extent import Extent, owns
 from headrace.training.live.journal import Stretch, Trail
@@ -35,8 +34,6 @@ _Answer = TypeVar("_Answer")
 PATIENCE_SECONDS = 300
 """How long a bounded read waits for a broker or a registry. A following one waits for ever."""
 
-HOPELESS_MESSAGES = 1000
-_SAMPLE_MESSAGES = 20
 _NAP_SECONDS = 0.05
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 10
 _NO_ROWS = np.empty(0, np.int64)
@@ -80,7 +77,7 @@ class Reading:
         # A reader that resumes has shown the settings to be right.
         self._proven = plan.extent.starts_at_position or cursors != plan.extent.starts
         self._opening_faults = 0
-        self._sample: list[tuple[Message, Fault]] = []
+        self._sample = BadSample()
         self.skips = Skips(plan.topic, plan.topic_config)
 
     def blocks(self) -> Generator[Packed, None, None]:
@@ -172,15 +169,11 @@ class Reading:
         if fault.reason == Reason.INCOMPATIBLE_SCHEMA:
             return None  # Its schema was found, so the framing is right.
         self._opening_faults += 1
-        if len(self._sample) < _SAMPLE_MESSAGES:
-            self._sample.append((message, fault))
+        self._sample.add(message, fault)
         if self._opening_faults < HOPELESS_MESSAGES:
             return None
-        first, first_fault = self._sample[0]
         return HeadraceError(
-            f"{self._plan.topic}: the first {HOPELESS_MESSAGES:,} messages are bad. "
-            f"Partition {first.partition()}, offset {first.offset()}: {printable(str(first_fault))}. "
-            + likely_framing(Messages([each for each, _ in self._sample]))
+            f"{self._plan.topic}: the first {HOPELESS_MESSAGES:,} messages are bad. {self._sample.explain()}"
         )
 
     def _wanted_rows(self, decoded: Decoded, sound_messages: int) -> Ints:

@@ -1,14 +1,14 @@
 """Finds the reader schema before the first batch, since a tf.data.Dataset must state its tensors."""
 
 from headrace.config import Config
-from headrace.decode.advice import likely_framing
+from headrace.decode.advice import HOPELESS_MESSAGES, likely_framing
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import ConfigError
 from headrace.features.feature import ReaderSchema
 from headrace.kafka.reader import RangeReader
 from headrace.training.live.extent import Extent
 from headrace.training.live.merging import Merger
-from headrace.training.live.reading import HOPELESS_MESSAGES, PATIENCE_SECONDS
+from headrace.training.live.reading import PATIENCE_SECONDS
 
 
 def schema_from_messages(config: Config, extent: Extent, decoder: TopicDecoder) -> ReaderSchema:
