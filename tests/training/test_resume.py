@@ -1,7 +1,9 @@
+import gc
 import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import keras
@@ -11,6 +13,7 @@ import tensorflow as tf
 import headrace
 from headrace.chunked.envelope import HEADER
 from headrace.chunked.sending import pieces
+from headrace.training.live.reading import Reading
 from tests.needs import ROOT
 from tests.training.trainer import After, Crash, Tally, train
 from tests.training.trips import BAD, encode, ids, trip
@@ -21,6 +24,7 @@ EVERY_ID = list(range(600))
 def crash_after(executions, dataset, folder, **options):
     with pytest.raises(Crash):
         train(dataset, folder, After(executions), **options)
+    gc.collect()  # Closes the iterator here, and not on its own thread, where TensorFlow would deadlock.
 
 
 def test_on_apache_kafka_a_killed_trainer_sees_each_record_once(kafka_trips, tmp_path):
@@ -60,6 +64,19 @@ def test_a_mapped_and_repeated_dataset_with_steps_per_epoch(fleet, tmp_path):
     options = {"feed": dataset.map(dict).repeat().prefetch(20), "steps_per_epoch": 4, "epochs": 3}
     crash_after(10, dataset, tmp_path, save_freq=1000, **options)
     assert train(dataset, tmp_path, **options).seen() == sorted(EVERY_ID * 2)
+
+
+def test_what_a_crashed_fit_still_prefetches_does_not_take_the_next_position(fleet, tmp_path, monkeypatch):
+    open_reader = Reading._open
+    monkeypatch.setattr(Reading, "_open", lambda reading: time.sleep(0.3) or open_reader(reading))
+    dataset = fleet.live(features="id", batch_size=100)
+    options = {"feed": dataset.repeat().prefetch(40), "steps_per_epoch": 4, "epochs": 3}
+    with pytest.raises(Crash) as keeps_the_iterator:
+        train(dataset, tmp_path, After(10), save_freq=1000, **options)
+    pause = keras.callbacks.LambdaCallback(on_train_begin=lambda _: time.sleep(1))
+    assert train(dataset, tmp_path, pause, **options).seen() == sorted(EVERY_ID * 2)
+    del keeps_the_iterator
+    gc.collect()
 
 
 @pytest.mark.parametrize(("repeats", "steps", "crash", "least"), [(True, 6, 7, 18), (False, 5, 6, 13)])

@@ -85,6 +85,7 @@ class Journal:
 
     def __init__(self, batch_size: int) -> None:
         self.passes_done = 0
+        self.closed = False
         self._batch_size = batch_size
         self._trails: deque[Trail] = deque()
 

@@ -1,16 +1,21 @@
 """Starts each pass of a live dataset."""
 
+import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 from headrace.decode.registry import Registry
 from headrace.decode.topic import TopicDecoder
+from headrace.errors import HeadraceError
 from headrace.features.feature import ReaderSchema
 from headrace.training.live.collector import rare_full_collections
 from headrace.training.live.journal import Journal
 from headrace.training.live.reading import Plan, Reading
 from headrace.training.packing import Packed
 from headrace.training.position import Cursors
+
+# Time for a leftover iterator that is between two passes to begin the next.
+_SETTLE_SECONDS = 0.2
 
 
 class Source:
@@ -24,10 +29,14 @@ class Source:
 
     def track(self, next_passes: list[Cursors]) -> Journal:
         """Keep a journal from now on. The next iterator makes the given passes, one after the other."""
+        self.untrack()  # A fit that raised never did.
         self._journal, self._next_passes = Journal(self.plan.batch_size), next_passes
         return self._journal
 
     def untrack(self) -> None:
+        if self._journal:
+            self._journal.closed = True
+            time.sleep(_SETTLE_SECONDS)
         self._journal, self._next_passes = None, []
 
     def blocks(self) -> Generator[Packed, None, None]:
@@ -38,6 +47,9 @@ class Source:
                 reading = Reading(self.plan, decoder, cursors, journal.begin(cursors) if journal else None)
                 yield from reading.blocks()
                 self.skipped = dict(reading.skips.counts)
+        if journal and journal.closed:
+            # If it ended, a `repeat` that is still prefetching would take the passes of the next fit.
+            raise HeadraceError("this iterator belongs to a call of fit that has ended")
 
     @contextmanager
     def _decoder(self) -> Iterator[TopicDecoder]:
