@@ -24,6 +24,28 @@ print(len(next(waiting)["id"]), len(next(prefetching)["id"]))
 sys.exit(7)
 """
 
+COLLECTS_AN_ITERATOR_ON_ITS_OWN_THREAD = """
+import gc, sys, threading, time
+import tensorflow as tf
+from headrace.training import generators
+
+def numbers():
+    yield 0
+    dropped.wait()
+    gc.collect()
+    yield 1
+
+gc.disable()
+generators._CLOSE_SECONDS, dropped = 1, threading.Event()
+cycle = [iter(generators.from_generator(numbers, tf.TensorSpec([], tf.int32)).prefetch(5))]
+next(cycle[0])
+cycle.append(cycle)
+del cycle
+dropped.set()
+time.sleep(1)
+sys.exit(7)
+"""
+
 
 def stacked(inputs):
     return keras.ops.stack([keras.ops.cast(inputs[name], "float32") for name in sorted(inputs)], 1)
@@ -104,6 +126,11 @@ def test_two_mirrored_workers_finish_an_epoch_with_no_overlap(fleet):
         assert second["ids"]
         assert sorted(first["ids"] + second["ids"]) == list(range(600))
         assert first["total"] == second["total"] == sum(range(600))
+
+
+def test_a_program_exits_after_an_iterator_was_collected_on_its_own_thread():
+    command = [sys.executable, "-c", COLLECTS_AN_ITERATOR_ON_ITS_OWN_THREAD]
+    assert subprocess.run(command, capture_output=True, timeout=120).returncode == 7
 
 
 def test_a_program_exits_cleanly_with_iterators_open(fleet):

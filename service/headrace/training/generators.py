@@ -10,6 +10,7 @@ from weakref import WeakSet
 import tensorflow as tf
 
 _EXIT_GRACE_SECONDS = 0.2
+_CLOSE_SECONDS = 15  # More than any one request to a broker or a registry.
 
 
 def from_generator(start: Callable[..., Generator[Any, None, None]], signature: Any, args: Any = None) -> Any:
@@ -47,8 +48,12 @@ class _Guarded:
 
     def close(self) -> None:
         self._closed = True
-        with self._lock:
-            self._generator.close()
+        # TensorFlow waits for ever if the garbage collector destroys an iterator on that iterator's thread.
+        if self._lock.acquire(timeout=_CLOSE_SECONDS):
+            try:
+                self._generator.close()
+            finally:
+                self._lock.release()
 
 
 _open: WeakSet[_Guarded] = WeakSet()
