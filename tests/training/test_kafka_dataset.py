@@ -239,16 +239,3 @@ def test_retention_that_overtakes_a_follower_is_a_logged_gap_under_continue(trip
         trips.send([3])
         assert len(next(batches)) == 1
     assert re.search(r"\[0\]: retention removed \d+ unread offsets", caplog.text)
-
-
-def test_overlapping_passes_leave_the_garbage_collector_as_they_found_it(fleet, request):
-    gc.collect()  # Closes what other tests dropped. One that still holds a pass has raised the threshold.
-    found, before = gc.get_threshold(), (800, 11, 12)
-    request.addfinalizer(lambda: gc.set_threshold(*found))
-    gc.set_threshold(*before)
-    iterators = [iter(fleet.live(features="id", stop=None)) for _ in range(2)]
-    assert [len(next_ids(each)) for each in iterators] == [256, 256]
-    del iterators[0]
-    assert gc.get_threshold() == (*before[:2], 1000) != before
-    del iterators[0]
-    assert gc.get_threshold() == before

@@ -24,7 +24,6 @@ EVERY_ID = list(range(600))
 def crash_after(executions, dataset, folder, **options):
     with pytest.raises(Crash):
         train(dataset, folder, After(executions), **options)
-    gc.collect()  # Closes the iterator here, and not on its own thread, where TensorFlow would deadlock.
 
 
 def test_on_apache_kafka_a_killed_trainer_sees_each_record_once(kafka_trips, tmp_path):

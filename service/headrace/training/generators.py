@@ -9,6 +9,8 @@ from weakref import WeakSet
 
 import tensorflow as tf
 
+from headrace.training.collector import Collector
+
 _EXIT_GRACE_SECONDS = 0.2
 _CLOSE_SECONDS = 15  # More than any one request to a broker or a registry.
 
@@ -28,6 +30,7 @@ class _Guarded:
         self._lock = threading.Lock()
         self._closed = _exiting.is_set()
         _open.add(self)
+        _collector.take_over()
 
     def __iter__(self) -> Self:
         return self
@@ -48,7 +51,7 @@ class _Guarded:
 
     def close(self) -> None:
         self._closed = True
-        # TensorFlow waits for ever if the garbage collector destroys an iterator on that iterator's thread.
+        # Held for ever if a call of `gc.collect` destroyed the iterator on that iterator's own thread.
         if self._lock.acquire(timeout=_CLOSE_SECONDS):
             try:
                 self._generator.close()
@@ -57,6 +60,7 @@ class _Guarded:
 
 
 _open: WeakSet[_Guarded] = WeakSet()
+_collector = Collector(_open)
 _exiting = threading.Event()
 
 
@@ -64,6 +68,7 @@ _exiting = threading.Event()
 def _close_all() -> None:
     """A TensorFlow thread that enters Python after it has shut down aborts the process."""
     _exiting.set()
+    _collector.stop(_CLOSE_SECONDS)
     unfinished = list(_open)
     for each in unfinished:
         each.close()

@@ -8,7 +8,6 @@ from headrace.decode.registry import Registry
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import HeadraceError
 from headrace.features.feature import ReaderSchema
-from headrace.training.live.collector import rare_full_collections
 from headrace.training.live.journal import Journal
 from headrace.training.live.reading import Plan, Reading
 from headrace.training.packing import Packed
@@ -42,7 +41,7 @@ class Source:
     def blocks(self) -> Generator[Packed, None, None]:
         journal, passes = self._journal, self._next_passes or [self.plan.extent.starts]
         self._next_passes = []
-        with rare_full_collections(), self._decoder() as decoder:
+        with self._decoder() as decoder:
             for cursors in passes:
                 reading = Reading(self.plan, decoder, cursors, journal.begin(cursors) if journal else None)
                 yield from reading.blocks()
