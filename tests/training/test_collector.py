@@ -55,6 +55,17 @@ if not os.fork():
 assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
 """
 
+STARTS_WITHOUT_A_FULL_COLLECTION = """
+for _ in range(2000):
+    gc.collect(1)
+iterator = prefetching(lambda: (number for number in range(100)))
+generations = []
+gc.callbacks.append(lambda _, collection: generations.append(collection["generation"]))
+kept = [[] for _ in range(10_000)]
+assert soon(lambda: generations)
+assert max(generations) < 2
+"""
+
 KEEPS_THE_COLLECTOR_OFF = """
 gc.disable()
 gc.callbacks.append(lambda *_: os._exit(1))
@@ -70,6 +81,7 @@ assert not gc.isenabled()
     [
         pytest.param(DROPS_AN_ITERATOR_IN_A_CYCLE, id="an iterator dropped in a cycle is closed"),
         pytest.param(COLLECTS_OTHER_CYCLES_AND_FORKS, id="other cycles are collected, in a forked child too"),
+        pytest.param(STARTS_WITHOUT_A_FULL_COLLECTION, id="a pass does not begin by walking every object"),
         pytest.param(KEEPS_THE_COLLECTOR_OFF, id="a collector that was off stays off"),
     ],
 )

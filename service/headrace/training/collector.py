@@ -13,7 +13,7 @@ _CHECK_SECONDS = 0.1
 _IDLE_CHECKS = 10  # TensorFlow also runs Python between two passes, and after the last.
 _YOUNG, _MIDDLE, _FULL = range(3)
 # Walking all of TensorFlow's objects at Python's usual rate took longer than reading and decoding.
-_MIN_FULL_THRESHOLD = 100
+_COLLECTIONS_PER_FULL = 1000
 
 
 class Collector:
@@ -42,9 +42,11 @@ class Collector:
             thread.join(timeout_seconds)
 
     def _run(self) -> None:
-        idle_checks = 0
+        idle_checks = collections = 0
         while not self._stopped.wait(_CHECK_SECONDS):
-            _collect_if_due()
+            if _is_due(_YOUNG):
+                collections += 1
+                gc.collect(_generation(collections))
             with self._lock:
                 idle_checks = 0 if self._readers else idle_checks + 1
                 if idle_checks == _IDLE_CHECKS:
@@ -57,11 +59,12 @@ class Collector:
             gc.enable()
 
 
-def _collect_if_due() -> None:
-    counts, thresholds = gc.get_count(), gc.get_threshold()
-    if not 0 < thresholds[_YOUNG] < counts[_YOUNG]:
-        return
-    if counts[_FULL] > max(thresholds[_FULL], _MIN_FULL_THRESHOLD):
-        gc.collect(_FULL)
-    else:
-        gc.collect(_MIDDLE if counts[_MIDDLE] > thresholds[_MIDDLE] else _YOUNG)
+def _is_due(generation: int) -> bool:
+    return 0 < gc.get_threshold()[generation] < gc.get_count()[generation]
+
+
+def _generation(collections: int) -> int:
+    """Python's own count is often far past its threshold, and would start every pass with a full one."""
+    if collections % _COLLECTIONS_PER_FULL == 0:
+        return _FULL
+    return _MIDDLE if _is_due(_MIDDLE) else _YOUNG
