@@ -66,6 +66,17 @@ assert soon(lambda: generations)
 assert max(generations) < 2
 """
 
+OVERLAPS_TWO_PASSES = """
+gc.set_threshold(800, 11, 12)
+iterators = [prefetching(lambda: (number for number in range(100))) for _ in range(2)]
+del iterators[0]
+time.sleep(2)  # Longer than the collector waits after the last pass.
+assert not gc.isenabled()
+del iterators[0]
+assert soon(gc.isenabled)
+assert gc.get_threshold() == (800, 11, 12)
+"""
+
 KEEPS_THE_COLLECTOR_OFF = """
 gc.disable()
 gc.callbacks.append(lambda *_: os._exit(1))
@@ -82,6 +93,7 @@ assert not gc.isenabled()
         pytest.param(DROPS_AN_ITERATOR_IN_A_CYCLE, id="an iterator dropped in a cycle is closed"),
         pytest.param(COLLECTS_OTHER_CYCLES_AND_FORKS, id="other cycles are collected, in a forked child too"),
         pytest.param(STARTS_WITHOUT_A_FULL_COLLECTION, id="a pass does not begin by walking every object"),
+        pytest.param(OVERLAPS_TWO_PASSES, id="the last of two passes leaves the collector as it was"),
         pytest.param(KEEPS_THE_COLLECTOR_OFF, id="a collector that was off stays off"),
     ],
 )
