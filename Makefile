@@ -1,22 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+TORCH := .cache/torch
 LOWEST := .cache/lowest
+PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --upgrade
 LOWEST_TESTS ?= $(addprefix tests/, decode/avro decode/example decode/json decode/protobuf \
 	decode/test_framings.py decode/test_registry.py \
 	check cli config delivery/test_command.py delivery/test_other_clouds.py features kafka \
 	monitor/test_metrics.py produce released shards/test_credentials.py shards/test_store_answers.py \
 	shards/test_stores.py training/test_kafka_dataset.py training/test_resume.py training/test_shard_dataset.py)
 
-.PHONY: demo test lint bench chaos fuzz pins lowest
+.PHONY: demo test test-frameworks lint bench chaos fuzz pins lowest
 
 demo: $(INSTALLED)
 	$(BIN)/headrace demo
 
 # Numba checks no bounds, so the tests of kernels run a second time with its checks on.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --dist loadfile -m kernels
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/frameworks
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --dist loadfile --ignore tests/frameworks -m kernels
+	$(MAKE) test-frameworks
+
+# uv compiles no bytecode, so Python must be free to keep it. Otherwise every import of PyTorch takes twice as long.
+test-frameworks: $(TORCH)/installed
+	PYTHONDONTWRITEBYTECODE= $(TORCH)/bin/pytest -n 2 --dist loadfile tests/frameworks
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -33,10 +40,11 @@ chaos: $(INSTALLED)
 fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.fuzz --seconds 900
 
-# Pins whatever is newest within the ranges of pyproject.toml and requirements/dev.in.
+# Pins whatever is newest within the ranges of pyproject.toml and requirements/*.in.
 pins: $(INSTALLED)
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --upgrade \
-		pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(PIN) pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(PIN) pyproject.toml --extra torch requirements/torch.in -c requirements/dev.txt \
+		--no-emit-package triton -o requirements/torch.txt
 
 # Tests the oldest version of each dependency that pyproject.toml allows. The bounds are pinned, because uv's
 # --resolution lowest-direct passes over one that the newest version of another package does not allow.
@@ -45,10 +53,19 @@ lowest: $(INSTALLED)
 	sed -En 's/.*"([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --reinstall-package headrace \
 		-c $(LOWEST)/bounds.txt --build-constraints $(LOWEST)/bounds.txt \
-		'.[tensorflow]' 'confluent-kafka[avro,json]' hypothesis psutil pytest pytest-timeout
+		'.[tensorflow,torch]' 'confluent-kafka[avro,json]' duckdb hypothesis pandas polars psutil pytest \
+		pytest-timeout torchdata
 	$(LOWEST)/bin/pytest $(LOWEST_TESTS)
+	$(LOWEST)/bin/pytest tests/frameworks/test_torch.py
 
 $(INSTALLED): pyproject.toml requirements/dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements/dev.txt -e .
+	touch $@
+
+# PyTorch and JAX have an environment of their own, without TensorFlow. They take 5 GB, which the demo does not
+# need, and Keras would import JAX in every other test. Triton, a compiler for GPUs, is left out.
+$(TORCH)/installed: $(INSTALLED) requirements/torch.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(TORCH)
+	$(BIN)/uv pip install --quiet --python $(TORCH) --no-deps -r requirements/torch.txt -e .
 	touch $@

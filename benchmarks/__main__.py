@@ -8,6 +8,7 @@ from benchmarks.stage import staged
 
 NAMES = [
     "ingest",
+    "ingest_parquet",
     "decode",
     "formats",
     "growth",

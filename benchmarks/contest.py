@@ -11,6 +11,7 @@ from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 
+import duckdb
 import tensorflow as tf
 
 from benchmarks.measure import Sample
@@ -21,8 +22,14 @@ from tests.needs import CACHE, ROOT
 from tests.servers.maven import jars
 
 HEADRACE, PYTHON_LOOP, JVM_LOOP, LIMIT = "Headrace", "Python loop", "JVM loop", "Consume only"
+PARQUET = "Headrace, to Parquet"
 
-_MODULES = {HEADRACE: "headrace_run", PYTHON_LOOP: "python_loop", LIMIT: "consume_only"}
+_MODULES = {
+    HEADRACE: "headrace_run",
+    PARQUET: "headrace_run",
+    PYTHON_LOOP: "python_loop",
+    LIMIT: "consume_only",
+}
 _SHARE_OF_TOPIC = {PYTHON_LOOP: 0.05, JVM_LOOP: 0.5}
 _JVM = ROOT / "benchmarks" / "peers" / "jvm"
 
@@ -35,6 +42,8 @@ def contender(name: str, stage: Stage, topic: Topic, check: bool = True) -> Call
         with tempfile.TemporaryDirectory(dir=stage.folder) as folder:
             messages = int(topic.messages * _SHARE_OF_TOPIC.get(name, 1))
             jobs = [_job(topic, messages, f"{folder}/{each}") for each in ("warm-up", "measured")]
+            if name == PARQUET:
+                jobs = [job._replace(config=job.config | {"output": {"format": "parquet"}}) for job in jobs]
             Path(folder, "jobs").write_text(json.dumps([job._asdict() for job in jobs]))
             sample = sample_from([*_command(name), f"{folder}/jobs"])
             shutil.rmtree(jobs[0].output, ignore_errors=True)
@@ -73,22 +82,44 @@ def _compiled_jvm_loop() -> str:
 
 
 def _check(name: str, topic: Topic, job: Job) -> None:
-    """TensorFlow reads the shards, and they must hold what fastavro and protobuf make of the messages."""
+    """As TensorFlow or DuckDB reads them, shards must hold what fastavro and protobuf make of messages."""
     convert = converter(job)
     sent = Counter(islice(cycle(topic.values), topic.messages))
     expected: Counter[bytes] = Counter()
     for value, count in sent.items():
         expected[_canonical(convert(value))] += count
 
-    records: Counter[bytes] = Counter()
-    for batch in tf.data.TFRecordDataset(list(map(str, Path(job.output).rglob("*.tfrecord")))).batch(1024):
-        records.update(batch.numpy().tolist())
+    records = _parquet_records(job) if name == PARQUET else _tfrecord_records(job)
     written: Counter[bytes] = Counter()
     for record, count in records.items():
         written[_canonical(record)] += count
     if written.total() != job.messages or not written <= expected:
         wrong = (written - expected).total()
         raise RuntimeError(f"{name} wrote {written.total()} of {job.messages} records, {wrong} of them wrong")
+
+
+def _tfrecord_records(job: Job) -> Counter[bytes]:
+    records: Counter[bytes] = Counter()
+    for batch in tf.data.TFRecordDataset(list(map(str, Path(job.output).rglob("*.tfrecord")))).batch(1024):
+        records.update(batch.numpy().tolist())
+    return records
+
+
+def _parquet_records(job: Job) -> Counter[bytes]:
+    """Each row as an Example, which serves for a schema without arrays or inner records."""
+    rows = duckdb.read_parquet(f"{job.output}/*/data/*.parquet").aggregate("count(*), *")
+    records: Counter[bytes] = Counter()
+    for count, *values in rows.fetchall():
+        example = tf.train.Example()
+        for name, value in zip(rows.columns[1:], values, strict=True):
+            if isinstance(value, str):
+                example.features.feature[name].bytes_list.value.append(value.encode())
+            elif isinstance(value, float):
+                example.features.feature[name].float_list.value.append(value)
+            elif value is not None:
+                example.features.feature[name].int64_list.value.append(int(value))
+        records[example.SerializeToString()] += count
+    return records
 
 
 def _canonical(record: bytes) -> bytes:

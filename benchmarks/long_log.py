@@ -24,8 +24,8 @@ from headrace.shards.log.document import Document
 from headrace.shards.log.partition import PartitionLog
 from headrace.shards.log.summary import Summary, blocks_ending_at
 from headrace.shards.stores.local import LocalStore
-from headrace.shards.writer.commit import PartitionFacts
 from headrace.shards.writer.dataset import DatasetWriter
+from headrace.sink import PartitionFacts
 
 LONG_ENTRIES, SHORT_ENTRIES = 100_000, 10
 UNNOTICED_RATIO = 0.9

@@ -29,7 +29,9 @@ def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
 
 
 def print_goal(goal: str, measured: float, least: float) -> None:
-    print(f"\n{'Met' if measured >= least else 'MISSED'}: {goal} is {measured:.2f}, for a goal of {least:g}.")
+    print(
+        f"\n{'Met' if measured >= least else 'MISSED'}: {goal} is {measured:.2f}, for a goal of {least:.3g}."
+    )
 
 
 def _figure(figure: Figure) -> str:

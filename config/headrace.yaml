@@ -13,7 +13,8 @@ schema_registry: # SchemaRegistryClient's properties
 
 output:
   path: ../dataset # or s3://bucket/prefix
-  compression: none # none | gzip | zlib
+  format: tfrecord # or parquet
+  # compression: gzip # tfrecord: none | gzip | zlib. parquet: snappy | zstd | none
   roll: {size: 128MiB, age: 5m} # a shard closes at whichever comes first
 
 http: {host: 127.0.0.1, port: 9464} # the status page, /metrics, /healthz and /readyz

@@ -1,7 +1,9 @@
 import hashlib
 import os
+import threading
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
@@ -23,3 +25,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.servers.fixtures"]
+
+
+@pytest.fixture
+def file_format():
+    """Of the shards that other fixtures write. The mark `both_formats` runs a test with each."""
+    return "tfrecord"
+
+
+@pytest.fixture
+def decoder_answers(monkeypatch):
+    """While this event is clear, the service's partitions wait as they do for the registry."""
+    from headrace.ingest.topic import DecoderBusy, Topic
+
+    answers, decode = threading.Event(), Topic.decode
+
+    def decode_if_answered(*given):
+        if not answers.is_set():
+            raise DecoderBusy
+        return decode(*given)
+
+    monkeypatch.setattr(Topic, "decode", decode_if_answered)
+    return answers

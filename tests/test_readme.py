@@ -1,23 +1,19 @@
-import shlex
 import shutil
-import subprocess
 
-from tests.cli.desk import HEADRACE
 from tests.docs import examples
 from tests.needs import ROOT
+from tests.transcripts import run, work_in
 
 
-def test_from_a_topic_to_a_model(kafka, registry, tmp_path, monkeypatch):
+def test_from_a_topic_to_batches(kafka, registry, tmp_path, monkeypatch):
+    """The tutorial's test trains a model on such batches."""
     shutil.copytree(ROOT / "config", tmp_path / "config")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HEADRACE_KAFKA__BOOTSTRAP_SERVERS", kafka.address)
-    monkeypatch.setenv("HEADRACE_SCHEMA_REGISTRY__URL", registry.url)
-    monkeypatch.setenv("HEADRACE_HTTP__PORT", "0")
-    for line in examples("README.md", "sh")[-1].splitlines():
-        command = [HEADRACE, *shlex.split(line, comments=True)[1:]]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+    work_in(tmp_path, kafka, registry, monkeypatch)
+    for command in examples("README.md", "sh")[-1].splitlines():
+        run(command)
 
     names = {}
-    exec(*examples("README.md", "python"), names)
-    assert names["accuracy"] > 0.8  # Always saying "not failing" gives 0.7.
+    exec("".join(examples("README.md", "python")), names)
+    assert names["shards"].element_spec == names["live"].element_spec
+    assert sum(len(labels) for name in ("shards", "live") for _, labels in names[name]) == 19_995
+    assert len(names["batches"]) == len(names["shards"])

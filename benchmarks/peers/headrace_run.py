@@ -1,4 +1,4 @@
-"""`headrace run --until-end`, with every default."""
+"""`headrace run --until-end`, with every default that the job does not change."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,8 @@ from headrace.cli import app
 
 def ingest(job: Job) -> int:
     config = Path(f"{job.output}.yaml")
-    config.write_text(json.dumps(job.config | {"output": {"path": job.output}, "http": {"port": 0}}))
+    output = job.config.get("output", {}) | {"path": job.output}
+    config.write_text(json.dumps(job.config | {"output": output, "http": {"port": 0}}))
     app(["run", str(config), "--until-end"], standalone_mode=False)
     return job.messages
 

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import fastavro
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
@@ -26,25 +27,29 @@ from headrace.demo.registry import EmbeddedRegistry
 from headrace.ingest.service import Service
 from headrace.kafka.sender import Sender
 
-ONLY_IN_THE_PYTHON_API = ("headrace.chunked.riegeli", "headrace.training")
+ONLY_IN_THE_PYTHON_API = ("headrace.chunked.riegeli", "headrace.frameworks", "headrace.readers")
 PAIRS = {"type": "array", "items": "long"}
 PIECE_BYTES = 2048
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, EmbeddedBroker() as broker, EmbeddedRegistry() as registry:
-        config = configure(Path(folder), broker, registry)
+        settings = configure(Path(folder), broker, registry)
+        config = load_config(settings | {"output": {"path": folder}})
         for topic in config.topics:
             broker.create_topic(topic)
         send_samples(config)
         Service(config, until_end=True).run()
+        parquet = {"path": f"{folder}/parquet", "format": "parquet"}
+        Service(load_config(settings | {"output": parquet}), until_end=True).run()
         for command in ("verify", "inspect"):
-            app([command, f"{folder}/readings"], standalone_mode=False)
+            for dataset in ("readings", "parquet/readings"):
+                app([command, f"{folder}/{dataset}"], standalone_mode=False)
     if missed := list(uncompiled_kernels()):
         sys.exit(f"{Path(__file__).name} must send a message that reaches {', '.join(missed)}")
 
 
-def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) -> Config:
+def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) -> dict[str, Any]:
     descriptors = FileDescriptorSet()
     FieldMask.DESCRIPTOR.file.CopyToProto(descriptors.file.add())
     (folder / "mask.desc").write_bytes(descriptors.SerializeToString())
@@ -56,15 +61,12 @@ def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) 
         "numbers": {"format": "json", "framing": "none", "schema": str(folder / "numbers.json")},
         "examples": {"format": "example"},
     }
-    return load_config(
-        {
-            "kafka": broker.properties,
-            "schema_registry": registry.properties,
-            "output": {"path": str(folder)},
-            "http": {"port": 0},
-            "topics": topics,
-        }
-    )
+    return {
+        "kafka": broker.properties,
+        "schema_registry": registry.properties,
+        "http": {"port": 0},
+        "topics": topics,
+    }
 
 
 def send_samples(config: Config) -> None:

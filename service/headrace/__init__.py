@@ -1,44 +1,51 @@
-"""Headrace turns Kafka topics into TensorFlow training data.
+"""Headrace turns Kafka topics into training data.
 
 The names in `__all__` are public, and nothing else is. Each is imported on first use, so that importing the
-package is quick and TensorFlow loads only when it is needed.
+package is quick and a framework loads only when it is needed.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from headrace import errors
+
 if TYPE_CHECKING:
     from headrace import chunked
+    from headrace.batches import Batches, read_kafka, read_shards
     from headrace.decode.avro.compiled import CompiledSchema, decode_avro_init
     from headrace.errors import HeadraceError
+    from headrace.frameworks.keras import ResumeCallback
+    from headrace.frameworks.tensorflow.decode_avro import decode_avro
+    from headrace.frameworks.tensorflow.kafka_dataset import kafka_dataset
+    from headrace.frameworks.tensorflow.parsing import feature_spec
+    from headrace.frameworks.tensorflow.record_input import RecordInput
+    from headrace.frameworks.tensorflow.shard_dataset import shard_dataset
+    from headrace.readers.position import Position
+    from headrace.readers.stored.query import snapshot
+    from headrace.readers.stored.statistics import statistics
     from headrace.shards.tfrecord.record_reader import RecordReader
-    from headrace.training.decode_avro import decode_avro
-    from headrace.training.kafka_dataset import kafka_dataset
-    from headrace.training.parsing import feature_spec
-    from headrace.training.position import Position
-    from headrace.training.record_input import RecordInput
-    from headrace.training.resume import ResumeCallback
-    from headrace.training.shard_dataset import shard_dataset
-    from headrace.training.snapshot import snapshot
-    from headrace.training.statistics import statistics
 
 _MODULES = {
+    "Batches": "batches",
     "CompiledSchema": "decode.avro.compiled",
     "HeadraceError": "errors",
-    "Position": "training.position",
-    "RecordInput": "training.record_input",
+    "Position": "readers.position",
+    "RecordInput": "frameworks.tensorflow.record_input",
     "RecordReader": "shards.tfrecord.record_reader",
-    "ResumeCallback": "training.resume",
-    "decode_avro": "training.decode_avro",
+    "ResumeCallback": "frameworks.keras",
+    "decode_avro": "frameworks.tensorflow.decode_avro",
     "decode_avro_init": "decode.avro.compiled",
-    "feature_spec": "training.parsing",
-    "kafka_dataset": "training.kafka_dataset",
-    "shard_dataset": "training.shard_dataset",
-    "snapshot": "training.snapshot",
-    "statistics": "training.statistics",
+    "feature_spec": "frameworks.tensorflow.parsing",
+    "kafka_dataset": "frameworks.tensorflow.kafka_dataset",
+    "read_kafka": "batches",
+    "read_shards": "batches",
+    "shard_dataset": "frameworks.tensorflow.shard_dataset",
+    "snapshot": "readers.stored.query",
+    "statistics": "readers.stored.statistics",
 }
 
 __all__ = [
+    "Batches",
     "CompiledSchema",
     "HeadraceError",
     "Position",
@@ -50,6 +57,8 @@ __all__ = [
     "decode_avro_init",
     "feature_spec",
     "kafka_dataset",
+    "read_kafka",
+    "read_shards",
     "shard_dataset",
     "snapshot",
     "statistics",
@@ -61,14 +70,8 @@ def __getattr__(name: str) -> Any:
         return import_module("headrace.chunked")
     if name not in _MODULES:
         raise AttributeError(f"module 'headrace' has no attribute {name!r}")
-    try:
+    with errors.needing_framework(f"headrace.{name}"):
         return getattr(import_module(f"headrace.{_MODULES[name]}"), name)
-    except ModuleNotFoundError as error:
-        if error.name not in ("tensorflow", "keras"):
-            raise
-        raise ImportError(
-            f"headrace.{name} needs TensorFlow: install Headrace's `tensorflow` extra"
-        ) from None
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,15 @@
 """The errors that Headrace raises on purpose. An error's type says what happens next."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Literal
+
+ServiceName = Literal["broker", "registry", "store"]
+
+_TENSORFLOW = "TensorFlow", "tensorflow"
+_FRAMEWORKS = {"tensorflow": _TENSORFLOW, "keras": _TENSORFLOW, "torch": ("PyTorch", "torch")}
+"""For each module, the framework's name and the extra that installs it."""
 
 
 class HeadraceError(Exception):
@@ -24,10 +32,14 @@ class DamagedFile(HeadraceError):
     """A stored file that is cut short, or fails its checksum."""
 
 
+class Conflict(HeadraceError):
+    """What is buffered for a partition can no longer be committed. Drop it, and recover."""
+
+
 class Outage(HeadraceError):
     """A service that is not answering just now. Never a bad message: pause, then try again."""
 
-    def __init__(self, service: Literal["broker", "registry", "store"], cause: str) -> None:
+    def __init__(self, service: ServiceName, cause: str) -> None:
         super().__init__(service, cause)
         self.service, self.cause = service, cause
 
@@ -90,3 +102,15 @@ class BadMessage(HeadraceError):
 
     def __str__(self) -> str:
         return f"{self.topic}[{self.partition}] offset {self.offset}: {self.fault}. {self.remedy}"
+
+
+@contextmanager
+def needing_framework(feature: str) -> Iterator[None]:
+    """Turn the import of a framework that is not installed into an ImportError with a remedy."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _FRAMEWORKS:
+            raise
+        framework, extra = _FRAMEWORKS[error.name]
+        raise ImportError(f"{feature} needs {framework}: install Headrace's `{extra}` extra") from None

@@ -155,15 +155,13 @@ def test_a_split_by_no_feature_is_refused(cars):
     assert "did you mean 'name'" in cars.check().line("failed events")
 
 
-@pytest.mark.parametrize(
-    ("policy", "verdict", "code"), [("dead-letter", "warning", 0), ("stop", "failed", 1)]
-)
-def test_a_bad_message_fails_only_if_it_would_stop_the_service(cars, policy, verdict, code):
+@pytest.mark.parametrize(("policy", "status", "code"), [("dead-letter", "warning", 0), ("stop", "failed", 1)])
+def test_a_bad_message_fails_only_if_it_would_stop_the_service(cars, policy, status, code):
     cars.topic_settings["on_error"] = policy
     cars.send([BODIES[0][:3], None, BODIES[0][:5]])
     outcome = cars.check()
     assert outcome.code == code and outcome.line("ok events: decoded 2 of 4")
-    assert outcome.line(f"{verdict} events: partition 0, offset 2 and 1 more: truncated")
+    assert outcome.line(f"{status} events: partition 0, offset 2 and 1 more: truncated")
 
 
 def test_the_wrong_framing_is_recognized(desk):

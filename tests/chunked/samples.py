@@ -6,7 +6,7 @@ from google.protobuf import descriptor_pool, message_factory, text_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
-from headrace.chunked.fields import is_map, is_repeated
+from headrace.chunked.wire import is_map, is_repeated
 
 NUMBERS = [
     "double",

@@ -5,7 +5,7 @@ import pytest
 
 from headrace import chunked
 from headrace.chunked.protos import ChunkMetadata
-from headrace.chunked.riegeli.writer import RecordWriter
+from headrace.chunked.riegeli.writer import RiegeliWriter
 from headrace.errors import DamagedFile, HeadraceError
 from tests.chunked.samples import Everything, canonical, random_message
 from tests.docs import examples
@@ -16,7 +16,7 @@ MIB = 2**20
 def cpb(chunks, metadata):
     """Each chunk is in a group of its own."""
     file = io.BytesIO()
-    writer = RecordWriter(file)
+    writer = RiegeliWriter(file)
     for chunk in chunks:
         metadata.chunks.add(offset=writer.write(chunk))
         writer.flush()
@@ -65,7 +65,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     chunked.write(tmp_path / "m", Everything(text="old"), max_size=2)
-    monkeypatch.setattr(RecordWriter, "flush", disk_full)
+    monkeypatch.setattr(RiegeliWriter, "flush", disk_full)
     with pytest.raises(OSError, match="No space"):
         chunked.write(tmp_path / "m", Everything(text="new"), max_size=2)
     assert [path.name for path in tmp_path.iterdir()] == ["m.cpb"]

@@ -17,7 +17,7 @@ from headrace.chunked.manifest import split_body
 from headrace.chunked.protos import Manifest
 from headrace.chunked.riegeli import layout
 from headrace.chunked.riegeli.highway import highway_hash
-from headrace.chunked.riegeli.writer import RecordWriter
+from headrace.chunked.riegeli.writer import RiegeliWriter
 from headrace.chunked.splitting import split_in_memory
 from headrace.chunked.wire import varint
 from headrace.errors import HeadraceError
@@ -67,7 +67,7 @@ def mutated_file(rng, chunks, metadata):
     if part == 4:
         name, bits = rng.choice([("data_size", 64), ("kind", 8), ("record_count", 56), ("decoded_size", 64)])
         header = header._replace(**{name: rng.getrandbits(rng.randrange(1, bits + 1))})
-    RecordWriter(signature := io.BytesIO())
+    RiegeliWriter(signature := io.BytesIO())
     return signature.getvalue() + header.pack() + data
 
 

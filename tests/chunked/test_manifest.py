@@ -1,7 +1,6 @@
 import pytest
 
-from headrace.chunked.footprint import Footprints
-from headrace.chunked.manifest import split_body
+from headrace.chunked.manifest import ParsedSizeEstimator, split_body
 from headrace.chunked.protos import Manifest
 from tests.chunked.kafka_log import as_group, assemble, group
 from tests.chunked.samples import Everything, build, canonical, plain, random_message
@@ -44,11 +43,11 @@ def room_inside(message):
     return total
 
 
-def test_the_footprint_counts_every_message_that_the_library_finds():
-    footprints = Footprints(Everything.DESCRIPTOR)
+def test_the_estimate_counts_every_message_that_the_library_finds():
+    estimator = ParsedSizeEstimator(Everything.DESCRIPTOR)
     for seed in range(25):
         message = random_message(Everything, seed)
-        assert footprints.of(canonical(message), "Everything") == room_inside(message)
+        assert estimator.estimate(canonical(message), "Everything") == room_inside(message)
 
 
 def test_a_small_group_of_a_wide_type_is_refused_before_it_is_parsed():

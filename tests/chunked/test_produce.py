@@ -4,10 +4,9 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from headrace import chunked
-from headrace.chunked.assembler import Assembler
 from headrace.errors import HeadraceError
-from headrace.messages import Messages
-from tests.chunked.kafka_log import Tally, settings
+from headrace.kafka.messages import partition_runs
+from tests.chunked.kafka_log import Assembler, Tally, settings
 from tests.chunked.samples import Everything, canonical
 from tests.docs import examples
 
@@ -32,7 +31,8 @@ def partitions_of(broker, topic):
 
 
 def assembled(messages):
-    return Tally(Assembler(settings(), 0).feed(Messages(messages)))
+    [(_, run)] = partition_runs(messages, ["the one topic"])
+    return Tally(Assembler(settings(), 0).feed(run))
 
 
 def test_what_fits_is_an_ordinary_message(broker, topic):
@@ -51,8 +51,8 @@ def test_pieces_stay_on_one_partition_and_wait_for_a_full_queue(broker, topic, k
     assert max(map(len, sent)) == 1000
     [shared_key] = {piece.key() for piece in sent}
     assert shared_key == key if key else shared_key
-    [whole] = assembled(sent).messages
-    assert (whole.value(), whole.headers()) == (canonical(message), [("a", b"1")])
+    whole = assembled(sent).messages
+    assert (whole.values, whole.headers.tolist()) == ([canonical(message)], [[("a", b"1")]])
 
 
 @pytest.mark.parametrize("value", [b"small", b"large" * 100])

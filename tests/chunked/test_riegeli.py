@@ -6,8 +6,8 @@ import pytest
 
 from headrace.chunked.riegeli import layout
 from headrace.chunked.riegeli.highway import highway_hash
-from headrace.chunked.riegeli.reader import RecordReader
-from headrace.chunked.riegeli.writer import RecordWriter
+from headrace.chunked.riegeli.reader import RiegeliReader
+from headrace.chunked.riegeli.writer import RiegeliWriter
 from headrace.errors import DamagedFile
 
 pytestmark = pytest.mark.kernels
@@ -30,7 +30,7 @@ HASHES = {
 
 def sample(name):
     data = gzip.decompress((Path(__file__).parent / "data" / f"{name}.riegeli.gz").read_bytes())
-    return RecordReader(io.BytesIO(data), name)
+    return RiegeliReader(io.BytesIO(data), name)
 
 
 def positions(reader):
@@ -61,9 +61,9 @@ def test_transposed_groups_are_refused():
 def test_a_group_may_end_anywhere_around_a_block_boundary():
     for size in range(layout.BLOCK_BYTES - 160, layout.BLOCK_BYTES - 60):
         file, records = io.BytesIO(), [b"a" * size, b"b" * 30, b"", b"c" * 140_000]
-        writer, written = RecordWriter(file), []
+        writer, written = RiegeliWriter(file), []
         for record in records:
             written.append(writer.write(record))
             writer.flush()
-        reader = RecordReader(file, "file")
+        reader = RiegeliReader(file, "file")
         assert [reader.at(at) for at in written] == records

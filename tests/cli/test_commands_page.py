@@ -1,15 +1,13 @@
+import json
 import re
-import shlex
-import subprocess
 
 import pytest
 from typer.main import get_command
 
 from headrace.cli import app
-from headrace.shards.dataset import Dataset
-from tests.cli.desk import HEADRACE
 from tests.docs import examples
 from tests.needs import ROOT
+from tests.transcripts import replay, run, work_in
 
 PAGE = "docs/commands.md"
 COMMANDS = get_command(app).commands
@@ -44,11 +42,6 @@ def test_the_example_runs(broker, registry, tmp_path, monkeypatch):
     for name, language in [("weather.avsc", "json"), ("headrace.yaml", "yaml"), ("weather.jsonl", "jsonl")]:
         (tmp_path / name).write_text(examples(PAGE, language)[0])
     broker.create_topic("weather", 2)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HEADRACE_KAFKA__BOOTSTRAP_SERVERS", broker.address)
-    monkeypatch.setenv("HEADRACE_SCHEMA_REGISTRY__URL", registry.url)
-    monkeypatch.setenv("HEADRACE_HTTP__PORT", "0")
-    for line in examples(PAGE, "sh")[0].splitlines():
-        done = subprocess.run([HEADRACE, *shlex.split(line)[1:]], capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-    assert sum(shard.count for shard in Dataset("dataset/weather").shards()) == 3
+    work_in(tmp_path, broker, registry, monkeypatch)
+    replay(PAGE)
+    assert json.loads(run("headrace inspect dataset/weather --json"))["records"] == 3

@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
-from headrace.features.example import ExampleEncoder
 from headrace.kernels.crc32c import CRC_BYTES, HEADER_BYTES
+from headrace.shards.tfrecord.encoder import ExampleEncoder
 from tests.examples import parse_with_tensorflow
 
 

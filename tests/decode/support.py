@@ -1,7 +1,5 @@
 import json
 
-from confluent_kafka import Message
-
 from headrace.config import TopicConfig
 from headrace.decode.registry import Registry
 from headrace.decode.topic import TopicDecoder
@@ -11,11 +9,12 @@ from headrace.messages import Messages
 def messages(*values):
     """Each is a value, or a pair of a value and its headers."""
     pairs = [value if isinstance(value, tuple) else (value, None) for value in values]
-    return Messages(
-        [
-            Message(partition=3, offset=100 + n, value=value, headers=headers, timestamp=(1, 5000 + n))
-            for n, (value, headers) in enumerate(pairs)
-        ]
+    return Messages.of(
+        [value for value, _ in pairs],
+        partitions=3,
+        offsets=range(100, 100 + len(pairs)),
+        timestamps_ms=range(5000, 5000 + len(pairs)),
+        headers=[headers for _, headers in pairs],
     )
 
 

@@ -3,8 +3,8 @@ import ast
 import pytest
 
 from headrace.config import load_config
-from headrace.decode.lines import line_encoder
 from headrace.decode.topic import TopicDecoder
+from headrace.produce.lines import line_encoder
 from tests.decode.protobuf.protos import compiled, save_set
 from tests.decode.support import exactly, messages
 from tests.docs import examples

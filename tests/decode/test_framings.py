@@ -27,7 +27,7 @@ def test_good_messages_tombstones_and_bad_ones(form, registry, decode_as):
     decoded = decode_as(form, first, None, cut, (b"", first[1]), second)
     assert list(decoded.batch.rows()) == FEATURES
     assert decoded.row_messages.tolist() == [0, 4]
-    assert decoded.tombstones.tolist() == [1]
+    assert decoded.messages.is_tombstone.nonzero()[0].tolist() == [1]
     assert reasons(decoded) == {2: "truncated", 3: "truncated"}
 
 

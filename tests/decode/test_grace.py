@@ -21,9 +21,8 @@ class Topic:
 
     def __init__(self, registry, monkeypatch):
         self.registry, self.now, self.events = registry, 0, {}
-        for module in ("grace", "finder"):
-            monkeypatch.setattr(f"headrace.decode.{module}.monotonic", lambda: self.now)
-        monkeypatch.setattr("headrace.decode.grace.sleep", self.wait)
+        monkeypatch.setattr("headrace.decode.finder.monotonic", lambda: self.now)
+        monkeypatch.setattr("headrace.decode.finder.sleep", self.wait)
         monkeypatch.setattr("headrace.decode.finder.UNKNOWN_ID_SECONDS", 0)
         registry.register("events-value", SCHEMA)
 

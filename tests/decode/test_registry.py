@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from headrace.decode import finder, writers
+from headrace.decode import batch, finder
 from headrace.decode.registry import Registry
 from headrace.errors import AccessDenied, ConfigError, Outage
 from tests.decode.avro.generate import encode, record
@@ -80,7 +80,7 @@ def test_an_unknown_id_is_asked_for_again_later(registry, monkeypatch):
 
 
 def test_the_cache_of_plans_is_bounded(registry, monkeypatch):
-    monkeypatch.setattr(writers, "_CACHE_BYTES", 4 * writers._LEAST_ENTRY_BYTES)
+    monkeypatch.setattr(batch, "_CACHE_BYTES", 4 * batch._LEAST_ENTRY_BYTES)
     sent = [sender(registry, record(id="int") | {"doc": str(n)})(id=n) for n in range(10)]
     decoder = decoder_for(None, registry)
     assert decoder.decode(messages(*sent)).batch["id"].to_list() == list(range(10))
@@ -183,7 +183,7 @@ def test_a_second_pipeline_asks_the_registry_for_nothing(registry):
     decoder = decoder_for(None, registry)
     decoder.decode(sent)
     registry.stop()
-    assert len(decoder.pipeline(decoder.reader).decode(sent).batch) == 1
+    assert len(decoder.batch_decoder(decoder.reader).decode(sent).batch) == 1
 
 
 def test_ping_tells_a_wrong_address_from_a_registry_that_words_its_404_plainly(registry):

@@ -1,29 +1,33 @@
 """The end of a partition counts only while it is known to be the end."""
 
-import threading
-import time
-
 import pytest
 
-from headrace.ingest.intake import Intake
 from headrace.ingest.member import Member
-from headrace.ingest.topic import Topic
+from headrace.ingest.writer import RangeWriter, State
 from tests.delivery.test_chunks import group, send_pieces
 from tests.ingest.rig import events
 
+TIMEOUT_SECONDS = 600
+
 
 @pytest.fixture
-def decodes(monkeypatch):
+def decodes(monkeypatch, decoder_answers):
     """While the event is clear, partitions read to their end, and then wait as they do for the registry."""
-    answers, decode, work = threading.Event(), Topic.decode, Intake.work
-    monkeypatch.setattr(Intake, "work", lambda intake: (intake._at_end or answers.is_set()) and work(intake))
-    monkeypatch.setattr(Topic, "decode", lambda *given: decode(*given) if answers.is_set() else None)
+    answers, write = decoder_answers, RangeWriter.write
+
+    def write_at_end(writer):
+        return (
+            write(writer) if writer._at_end or answers.is_set() or not writer.inbox_bytes else State.READING
+        )
+
+    monkeypatch.setattr(RangeWriter, "write", write_at_end)
     return answers
 
 
-def begin_a_group(rig, timeout):
+def begin_a_group(rig):
     rig.broker.create_topic(rig.topic)
-    rig.topic_settings["chunks"] = {"timeout": timeout}
+    rig.topic_settings["chunks"] = {"timeout": f"{TIMEOUT_SECONDS}s"}
+    rig.output["roll"] = {"age": "1h"}
     send_pieces(rig, group(1)[:2])
     rig.send(events([0]))
 
@@ -36,25 +40,28 @@ def wait_for_the_group(running):
 
 
 def test_a_group_outlasts_a_pause_at_the_end(rig, decodes):
-    begin_a_group(rig, timeout="300ms")
+    begin_a_group(rig)
     with rig.running() as running:
         running.wait_for_metric("paused", 1)
         send_pieces(rig, group(1)[2:])
-        time.sleep(0.3)
+        rig.clock.advance(TIMEOUT_SECONDS)
         decodes.set()
         wait_for_the_group(running)
     assert (rig.ids(), rig.dead_letters()) == ([0, 1], [])
 
 
 def test_a_group_outlasts_a_broker_that_is_out_of_reach(rig, monkeypatch):
-    begin_a_group(rig, timeout="1500ms")
+    begin_a_group(rig)
     with rig.running() as running:
         running.wait_for_metric("uncommitted_records", 1)
+        empty_polls = []
         with monkeypatch.context() as outage:
-            outage.setattr(Member, "poll", lambda _, seconds: time.sleep(seconds))
-            time.sleep(0.1)
+            outage.setattr(Member, "poll", lambda _, seconds: empty_polls.append(running.ended.wait(seconds)))
+            running.wait_for(lambda: empty_polls, "polls that bring nothing")
             send_pieces(rig, group(1)[2:])
-            time.sleep(1.5)
+            rig.clock.advance(TIMEOUT_SECONDS)
+            before = len(empty_polls)
+            running.wait_for(lambda: len(empty_polls) > before + 5, "ticks past the time-out")
         wait_for_the_group(running)
     assert (rig.ids(), rig.dead_letters()) == ([0, 1], [])
 

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 import headrace
 from headrace.errors import HeadraceError
+from headrace.frameworks.tensorflow.kafka_dataset import resumable
 from headrace.kafka.cluster import Cluster
 from headrace.kafka.epochs import LeaderEpochs
 from headrace.shards.stores.location import open_store
 from headrace.shards.verify import verify
-from headrace.training.kafka_dataset import resumable
 from tests.ingest.replica import HEADRACE
 from tests.ingest.rig import Rig, events
 from tests.servers.kafka_cluster import KafkaCluster
@@ -206,11 +206,16 @@ def test_live_reading_follows_on_data_loss(make_rig):
         following = {policy: iter(live(policy, stop=None)) for policy in ("stop", "continue")}
         assert take(following["stop"], 40) == take(following["continue"], 40) == KEPT + LOST
         source = resumable[tracked := live("stop")]
-        journal = source.track([source.plan.extent.starts])
+        journal = source.track([source.plan.topic_range.starts])
         journal.advance(len(ids_of(tracked)))
-        position = headrace.Position.from_json(source.plan.extent.position(journal.cursors()).to_json())
+        position = headrace.Position.from_json(source.plan.topic_range.position(journal.cursors()).to_json())
+        rig.run_to_end()
+        snapshot = headrace.snapshot(rig.path)
     send(rig, NEW)
 
+    with pytest.raises(HeadraceError, match=DIVERGES + "To go on.*on_data_loss: continue"):
+        live("stop", start=snapshot)
+    assert ids_of(live("continue", start=snapshot)) == NEW
     assert take(following["continue"], len(NEW)) == NEW
     assert ids_of(bounded["continue"]) == KEPT
     assert ids_of(live("continue", start=position)) == NEW

@@ -40,14 +40,18 @@ def test_it_runs_twice_in_one_folder_and_what_it_prints_runs_too(tmp_path, monke
     second = output_of([HEADRACE, "demo", "--output", "it's here"], tmp_path)
     assert sorted(path.name for path in tmp_path.glob("*/*")) == ["run-1", "run-2"]
     assert all(re.search("Wrote 19,995 records .* 5 dead letters", each) for each in (first, second))
-    assert "With TensorFlow installed" in first
+    shards = Dataset(tmp_path / "it's here/run-1/vehicles").shards()
+    training = sum(shard.count for shard in shards if shard.split == "train")
+    assert f"has {training:,} records in {-(-training // 256)} batches" in first
+    assert re.search(r"^engine.rpm +float32 +\(256,\)  ([\d.]+ ){4}", first, re.M)
+    assert re.search(r"^failing .* int64 +\(256,\)  ([01] ){4}\.\.\.\n\Z", first, re.M)
     assert float(re.search(r"not seen: ([\d.]+)%", second)[1]) > 90  # Always "sound" would score 70.
 
     monkeypatch.chdir(tmp_path)
     command, code = re.search(r"^headrace (inspect .*?)$.*^(import .*?)\n\n", first, re.S | re.M).groups()
     assert headrace(*shlex.split(command)).line("19,995 records")
     exec(code, {})
-    assert capsys.readouterr().out.count("shape=(5,)") == 2
+    assert [len(each.split()) for each in re.findall(r"\[(.*?)\]", capsys.readouterr().out)] == [5, 5]
 
 
 def test_forever_serves_its_status_and_commits_when_stopped(tmp_path):

@@ -13,6 +13,7 @@ from tests.servers.process import ServerProcess, free_port, wait_until
 
 CONFIG_FOLDER = ROOT / "deploy/prometheus"
 FLAGS = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+STEP_SECONDS = 0.25
 GRAFANA_VARIABLES = {"topic": ".*", "feature": ".*", "__rate_interval": "10s", "__range": "30m"}
 
 
@@ -58,7 +59,8 @@ class Prometheus:
 
     def history(self, query):
         """Every value that the query has had."""
-        span = {"start": self._started_at, "end": time.time(), "step": 0.25}
+        # One step past now, or the last step could fall just before the newest sample.
+        span = {"start": self._started_at, "end": time.time() + STEP_SECONDS, "step": STEP_SECONDS}
         found = self.ask("query_range", query=as_grafana_sends(query), **span)
         return [float(value) for series in found["result"] for _, value in series["values"]]
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from headrace.features.statistics import recent
+from headrace.features.statistics import described
 from tests.deploy.prometheus import CONFIG_FOLDER, prometheus
 from tests.ingest.rig import Rig, encode
 from tests.monitor.scene import get
@@ -149,7 +149,7 @@ class Story:
 
 @pytest.fixture
 def story(kafka, registry, topic, tmp_path, monkeypatch):
-    monkeypatch.setattr(recent, "PERIOD_SECONDS", 0.5)  # Or a failed sensor would take five minutes to show.
+    monkeypatch.setattr(described, "PERIOD_SECONDS", 0.5)  # Or a failed sensor would take minutes to show.
     kafka.create_topic(topic, 2)
     rig, port = Rig(kafka, topic, tmp_path), free_port()
     rig.use_registry(registry)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from headrace.features.builder import BatchBuilder
-from headrace.features.example import ExampleEncoder
-from headrace.features.gather import gather
+from headrace.decode.driver import BatchBuilder
+from headrace.features.gather import gather, reorder
+from headrace.shards.tfrecord.encoder import ExampleEncoder
 from tests.decode.avro.generate import array, encode, random_schema, random_value, record
 from tests.decode.avro.reference import linked
 from tests.decode.support import decode, exactly, messages, save
@@ -36,6 +36,16 @@ def test_gathered_rows_are_the_rows_that_were_chosen(tmp_path):
         parts = [(batch, np.array(rng.choices(range(6), k=rng.randrange(8)), np.int64)) for batch in batches]
         expected = [list(batch.rows())[row] for batch, rows in parts for row in rows]
         assert exactly(gather(parts).rows()) == exactly(expected), seed
+        order = np.array(rng.sample(range(len(expected)), len(expected)), np.int64)
+        assert exactly(reorder(gather(parts), order).rows()) == exactly(expected[row] for row in order), seed
+
+
+@pytest.mark.parametrize(
+    "values", [[], [b""], [b"", b"a\0", b""], [b"a", b"\xff"], [b"\xff" * 3], [b"x" * 500, b""]]
+)
+def test_strings_keep_every_byte(tmp_path, values):
+    batch = batch_of(tmp_path, record(all=array("bytes")), [{"all": values}])
+    assert batch["all"].to_list() == [values]
 
 
 def test_an_example_holds_what_the_format_says(tmp_path):

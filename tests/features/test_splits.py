@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from headrace.config.topic import SplitsConfig
 from headrace.errors import ConfigError
-from headrace.features.batch import Batch, Column
+from headrace.features.batch import Batch, Column, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, Level
-from headrace.features.layout import Layout
 from headrace.features.splits import Splitter
+from headrace.messages import Messages
 from tests.docs import examples
 
 pytestmark = pytest.mark.kernels
@@ -36,9 +36,7 @@ def assign(by, values, dtype="bytes", fractions=FRACTIONS, row_messages=None):
     blank = b"" if dtype == "bytes" else 0
     columns = {"id": [row or blank for row in rows], present.name: [row is not None for row in rows]}
     batch = Batch.from_columns(Layout(features), len(rows), {k: Column(v) for k, v in columns.items()})
-    messages = SimpleNamespace(
-        keys=values, partitions=np.full(len(values), 3), offsets=np.arange(len(values))
-    )
+    messages = Messages.of([b""] * len(values), partitions=3, keys=values)
     splitter = Splitter(SplitsConfig(by=by, fractions=fractions), features)
     chosen = splitter.assign(SimpleNamespace(batch=batch, messages=messages, row_messages=row_messages))
     return [splitter.names[index] for index in chosen]

@@ -4,8 +4,7 @@ import json
 from contextlib import suppress
 
 import headrace
-from headrace.decode.avro.parse import parse_schema
-from headrace.decode.avro.render import fingerprint, render
+from headrace.decode.avro.schema import fingerprint, parse_schema, render
 from headrace.decode.format import SchemaSource
 from headrace.errors import SchemaError
 from tests.decode.avro.generate import PRIMITIVES, changed, encode, random_schema, random_value

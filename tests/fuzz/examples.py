@@ -5,8 +5,8 @@ from contextlib import suppress
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from headrace.decode.example.declared import keys_in_example, keys_in_yaml
 from headrace.decode.example.format import ExampleReader
+from headrace.decode.example.keys import keys_in_example, keys_in_yaml
 from headrace.decode.example.message import example_class
 from headrace.errors import Fault, SchemaError
 from tests.decode.example.generate import decoded, library_reading, random_declaration, random_example

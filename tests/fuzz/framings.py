@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from headrace.demo.registry import EmbeddedRegistry
-from headrace.features.example import ExampleEncoder
+from headrace.shards.tfrecord.encoder import ExampleEncoder
 from tests.decode.framed import FORMS, ROWS, SCHEMA, Framer
 from tests.decode.support import decoder_for, messages, save
 from tests.fuzz.mutate import mutated

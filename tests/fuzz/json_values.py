@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 
 from headrace.decode.format import SchemaSource
-from headrace.decode.json.documents import Documents
+from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.format import JsonReader
 from headrace.errors import SchemaError
 from tests.decode.json.generate import Unreadable, decoded, need, random_record, random_text, reader_of
@@ -64,7 +64,9 @@ def plain_reading(body, kind, avro):
 
 def try_schema(text, bodies):
     with suppress(SchemaError):
-        reader = JsonReader(Documents.from_text(Documents.from_source(SchemaSource(text)).to_text()))
+        reader = JsonReader(
+            SchemaDocuments.from_text(SchemaDocuments.from_source(SchemaSource(text)).to_text())
+        )
         reader.defaults(())
         batch, faults = decoded(bodies, reader)
         assert len(stored_examples(batch)) + len(faults) == len(bodies)

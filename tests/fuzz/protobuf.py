@@ -11,7 +11,7 @@ from headrace.decode.format import Bodies, SchemaSource
 from headrace.decode.framing.unframe import unframe
 from headrace.decode.protobuf.format import ProtobufFormat
 from headrace.errors import Fault, SchemaError
-from headrace.features.layout import Layout
+from headrace.features.batch import Layout
 from headrace.features.select import select_features
 from tests.decode.protobuf.generate import random_body, random_file
 from tests.decode.protobuf.reference import NoOpinion, Reference, decoded
@@ -75,6 +75,6 @@ def try_framing(rng, body):
         (body, [("__value_schema_id", mutated(rng, prefix))]),
         prefix + body,
     ]
-    unframed, _, _ = unframe(messages(*values), CONFIG)
+    unframed = unframe(messages(*values), CONFIG)
     data, starts, ends = unframed.bodies.data, unframed.bodies.starts, unframed.bodies.ends
     assert all(starts <= ends) and data[starts[-1] : ends[-1]] == body and 2 not in unframed.faults

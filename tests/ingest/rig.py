@@ -10,10 +10,11 @@ import yaml
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from headrace.config import load_config
-from headrace.ingest.jobs import Lane
+from headrace.executors import SerialExecutor
 from headrace.ingest.service import Service
 from headrace.kafka.cluster import Cluster
 from headrace.shards.dataset import Dataset
+from tests.clock import FastForwardClock
 from tests.servers.process import wait_until
 
 SCHEMA = {
@@ -52,7 +53,7 @@ class Rig:
 
     def __init__(self, broker, topic, folder):
         self.broker, self.topic, self.folder = broker, topic, folder
-        self.path = folder / "out" / topic
+        self.path, self.clock = folder / "out" / topic, FastForwardClock()
         (folder / "event.avsc").write_text(json.dumps(SCHEMA))
         self.kafka = broker.properties | {"heartbeat.interval.ms": 200, "session.timeout.ms": 3000}
         self.output = {"path": str(folder / "out")}
@@ -109,7 +110,7 @@ class Rig:
 
     @contextmanager
     def running(self, until_end=False):
-        running = Running(Service(load_config(self.settings), until_end=until_end))
+        running = Running(Service(load_config(self.settings), until_end=until_end, clock=self.clock))
         try:
             yield running
         finally:
@@ -147,7 +148,7 @@ class Running:
     def __init__(self, service):
         self.service = service
         self.ended = threading.Event()
-        self._outcome = Lane("service").submit(service.run)
+        self._outcome = SerialExecutor("service").submit(service.run)
         self._outcome.add_done_callback(lambda _: self.ended.set())
 
     def result(self, seconds=60):

@@ -2,19 +2,19 @@
 
 import random
 
-from headrace.shards.writer.pending import PendingRange
 from tests.ingest.rig import events, read_ids
 
 
-def test_a_compressed_shard_that_was_deleted_before_its_roll_is_written_again(rig, monkeypatch):
+def test_a_compressed_shard_that_was_deleted_before_its_roll_is_written_again(rig):
     rig.output["compression"] = "gzip"
     rig.send([events([each], random.Random(each).randbytes(50_000).hex())[0] for each in range(30)])
     with rig.running() as running:
         running.wait_for_metric("uncommitted_records", 30)
         [staged] = running.wait_for(rig.staged, "a staged file")
         staged.unlink()
-        monkeypatch.setattr(PendingRange, "is_due", property(lambda pending: not pending.is_empty))
-        running.wait_for_metric("committed_records_total", 30)
+        running.wait_for(
+            lambda: rig.clock.advance(3600) or running.metric("committed_records_total") == 30, "a commit"
+        )
     assert read_ids(rig.shards(), "GZIP") == list(range(30))
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from headrace.errors import AccessDenied, Outage
-from headrace.kafka.trouble import NoSuchTopic
+from headrace.kafka.errors import NoSuchTopic
 from headrace.shards.stores.local import LocalStore
 from tests.ingest.rig import SCHEMA, events
 

@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from headrace.errors import HeadraceError
+from headrace.errors import ConfigError, HeadraceError
 from tests.ingest.rig import events
 
 PARTITIONS = 48
@@ -33,3 +33,11 @@ def test_a_later_start_gets_past_a_topic_that_begins_with_only_bad_messages(rig)
     rig.send(events([1, 2]))
     rig.run_to_end()
     assert (rig.ids(), rig.dead_letters()) == ([1, 2], [])
+
+
+def test_a_broken_schema_file_is_reported_while_the_broker_is_away(rig):
+    (rig.folder / "event.avsc").write_text("{")
+    rig.topic_settings["framing"] = "single-object"
+    rig.broker.stop()
+    with rig.running() as running, pytest.raises(ConfigError, match=r"event\.avsc"):
+        running.result()

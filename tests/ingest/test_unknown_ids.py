@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from headrace.decode import pipeline
+from headrace.decode import batch
 from headrace.decode.registry import Registry
 from headrace.ingest import topic
 from headrace.ingest.member import Member
@@ -21,13 +21,13 @@ def test_polling_goes_on_between_look_ups(rig, registry, monkeypatch, subject):
     schema_id = rig.register(registry, SCHEMA, subject)
     strangers = [b"\0" + (1000 + each).to_bytes(4) for each in range(STRANGERS)]
     rig.send(strangers + events(range(500), schema_id=schema_id))
-    requests, unframed, poll, unframe = [], [], Member.poll, pipeline.unframe
+    requests, unframed, poll, unframe = [], [], Member.poll, batch.unframe
     monkeypatch.setattr(Registry, "grace_seconds", 0)
     monkeypatch.setattr(topic, "_DECODE_SECONDS_PER_TICK", 1e-9)
     monkeypatch.setattr(
         Member, "poll", lambda *given: requests.append(len(registry.requests)) or poll(*given)
     )
-    monkeypatch.setattr(pipeline, "unframe", lambda *given: unframed.append(len(given[0])) or unframe(*given))
+    monkeypatch.setattr(batch, "unframe", lambda *given: unframed.append(len(given[0])) or unframe(*given))
     rig.run_to_end()
     assert max(after - before for before, after in pairwise(requests)) < 40
     assert sum(unframed) < 4 * (STRANGERS + 500)

@@ -5,8 +5,8 @@ from confluent_kafka import KafkaError
 
 from headrace.errors import ConfigError, Outage
 from headrace.kafka.clients import check_properties, open_admin, open_member, open_producer
+from headrace.kafka.errors import ClientErrors, translate
 from headrace.kafka.properties import member_properties
-from headrace.kafka.trouble import Trouble, translate
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def test_all_unknown_properties_are_named_at_once():
 )
 def test_every_client_takes_the_one_section_without_a_warning(broker, properties, caplog, capfd):
     given = broker.properties | properties
-    member = open_member(given, "g", Trouble())
-    for client in (member, open_admin(given, Trouble()), open_producer(given, Trouble(), print)):
+    member = open_member(given, "g", ClientErrors())
+    for client in (member, open_admin(given, ClientErrors()), open_producer(given, ClientErrors(), print)):
         client.list_topics(timeout=30)
         client.poll(0)
     member.close()
@@ -68,7 +68,7 @@ def test_users_override_defaults_but_not_delivery():
 
 def test_the_library_logs_through_logging(broker, caplog):
     caplog.set_level(logging.DEBUG, "headrace.kafka")
-    admin = open_admin(broker.properties | {"debug": "broker"}, Trouble())
+    admin = open_admin(broker.properties | {"debug": "broker"}, ClientErrors())
     admin.list_topics(timeout=30)
     admin.poll(0)
     assert "CONNECT" in caplog.text

@@ -4,8 +4,8 @@ import pytest
 
 from headrace.errors import AccessDenied, HeadraceError, Outage
 from headrace.kafka.cluster import Cluster
+from headrace.kafka.errors import NoSuchTopic
 from headrace.kafka.sender import Sender
-from headrace.kafka.trouble import NoSuchTopic
 
 
 def test_partitions_and_watermarks(any_broker, topic):

@@ -112,7 +112,7 @@ def test_following_adopts_added_partitions(kafka, topic, monkeypatch):
     monkeypatch.setattr(reader_module, "_PROBE_INTERVAL_SECONDS", 0.2)
     kafka.create_topic(topic)
     with RangeReader(
-        kafka.properties, topic, {0: (0, None)}, adopt=lambda partition: partition == 2
+        kafka.properties, topic, {0: (0, None)}, follows_new=lambda partition: partition == 2
     ) as reader:
         kafka.add_partitions(topic, 3)
         with Sender(kafka.properties, topic) as sender:
@@ -121,11 +121,11 @@ def test_following_adopts_added_partitions(kafka, topic, monkeypatch):
         assert next(places(reader)) == (2, 0)
 
 
-def test_patience_runs_out(broker, topic):
+def test_an_outage_times_out(broker, topic):
     ranges = fill(broker, topic, [5])
     broker.stop()
     with pytest.raises(Outage, match="Connection refused"):
-        list(RangeReader(broker.properties, topic, ranges, patience_seconds=0.2))
+        list(RangeReader(broker.properties, topic, ranges, timeout_seconds=0.2))
 
 
 def test_expired_offsets_are_an_error(kafka, topic):

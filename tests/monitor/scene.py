@@ -7,13 +7,10 @@ from urllib.request import Request, urlopen
 import numpy as np
 
 from headrace.config import load_config
-from headrace.features.batch import Batch, Column
-from headrace.features.decoded import Decoded
+from headrace.features.batch import Batch, Column, Decoded, Layout
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.features.layout import Layout
-from headrace.messages import Messages
-from headrace.monitor.monitor import Monitor
-from headrace.monitor.topic import Progress
+from headrace.messages import BadMessages, Messages
+from headrace.monitor.monitor import Monitor, Progress
 
 MESSAGE_BYTES = 10
 SPEED = FeatureSet(
@@ -55,6 +52,9 @@ class Scene:
             self.topic.progress(0, Progress(self._read, 0, self._read + lag + second * growth))
             self.monitor.turn()
 
+    def bad_message(self, offset, fault):
+        self.topic.bad_messages(BadMessages(Messages.of([b""], offsets=[offset]), [fault]))
+
     def metric(self, name, **labels):
         return self.monitor.registry.get_sample_value(f"headrace_{name}", labels)
 
@@ -66,9 +66,8 @@ def decoded(rows, columns=None, features=SPEED, tombstones=0):
     batch = Batch.from_columns(
         Layout(features), rows, {name: Column(np.array(values)) for name, values in (columns or {}).items()}
     )
-    sizes = np.array([MESSAGE_BYTES] * rows + [0] * tombstones, np.int64)
-    messages = Messages([None] * len(sizes))
-    return Decoded(messages, batch, np.arange(rows), {}, np.arange(rows, len(sizes)), sizes, [], sizes * 0)
+    messages = Messages.of([bytes(MESSAGE_BYTES)] * rows + [None] * tombstones)
+    return Decoded(messages, batch, np.arange(rows), {}, [], np.zeros(len(messages), np.int64))
 
 
 def get(url, **headers):

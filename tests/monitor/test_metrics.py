@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from headrace.errors import Fault, Outage, Reason
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.monitor.metrics import MAX_FEATURES_PER_TOPIC
-from headrace.monitor.topic import Progress, Shard
+from headrace.monitor.state import Progress, ShardStatus
 from tests.monitor.scene import MESSAGE_BYTES, SPEED, Scene, Writer, decoded
 from tests.needs import ROOT, program
 
@@ -35,7 +35,7 @@ def series(scene, name):
 def test_counts_what_goes_in_and_out(scene):
     scene.topic.decoded(decoded(7, tombstones=2))
     scene.topic.decoded(decoded(3))
-    scene.topic.committed(0, [Shard("a", 6, 600), Shard("b", 3, 50)])
+    scene.topic.committed(0, [ShardStatus("a", 6, 600), ShardStatus("b", 3, 50)])
     scene.topic.committed(1, [])
     scene.topic.data_lost(40)
     scene.topic.schemas(2, [Writer("1", ("a", "b")), Writer("2", ("b", "c"))])
@@ -59,7 +59,7 @@ def test_counts_what_goes_in_and_out(scene):
 
 def test_every_reason_starts_at_zero_and_details_never_become_labels(scene):
     for offset in range(50):
-        scene.topic.bad_message(0, offset, Fault(Reason.TRUNCATED, f"in field {offset}"))
+        scene.bad_message(offset, Fault(Reason.TRUNCATED, f"in field {offset}"))
     counts = {each.labels["reason"]: each.value for each in series(scene, "headrace_bad_messages_total")}
     assert counts == dict.fromkeys(Reason, 0) | {"truncated": 50}
 

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from headrace.errors import Fault, Outage, Reason
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.monitor.server import serve
-from headrace.monitor.topic import Progress, Shard
+from headrace.monitor.state import Progress, ShardStatus
 from tests.monitor.browser import chromium
 from tests.monitor.scene import SPEED, Scene, Writer, decoded
 
@@ -47,8 +47,8 @@ def url(scene):
 
 def test_shows_the_figures_and_asks_for_nothing_else(scene, url, page):
     scene.topic.progress(0, Progress(5000, 4000, 5040, 990, scene.now - 12))
-    scene.topic.committed(0, [Shard("data/00000-000007.tfrecord", 4000, 3 * 2**20)])
-    scene.topic.bad_message(0, 4321, Fault(Reason.TRUNCATED, "it ends inside speed"))
+    scene.topic.committed(0, [ShardStatus("data/00000-000007.tfrecord", 4000, 3 * 2**20)])
+    scene.bad_message(4321, Fault(Reason.TRUNCATED, "it ends inside speed"))
     scene.topic.schemas(1, [Writer("17")])
     scene.topic.decoded(decoded(1, {"driver": [b"Private Name"]}))
     requested = set()
@@ -77,26 +77,26 @@ def test_shows_the_figures_and_asks_for_nothing_else(scene, url, page):
 
 
 def test_follows_the_service_without_a_reload(scene, page):
-    verdict = page.locator("#verdict")
+    health = page.locator("#health")
     with serve(scene.monitor, scene.config.http) as url:
         page.goto(url)
-        expect(verdict).to_have_text("Healthy")
+        expect(health).to_have_text("Healthy")
         page.locator(".topic h2").select_text()
         scene.run(40, read=250, lag=5000, growth=400)
-        expect(verdict).to_have_text("Needs attention")
+        expect(health).to_have_text("Needs attention")
         expect(page.locator(".problem h2")).to_have_text("Falling behind")
         assert page.evaluate("getSelection().toString()") == "cars"
 
         scene.monitor.outage(Outage("store", "No space left on device"))
         expect(page).to_have_title("Failing · Headrace")
         expect(page.locator(".problem")).to_contain_text(re.compile("store is unavailable.*No space left"))
-    expect(verdict).to_have_text("Not answering")
+    expect(health).to_have_text("Not answering")
 
 
 def test_users_text_stays_text_and_fits_a_phone(scene, url, page):
-    scene.topic.bad_message(0, 1, Fault(Reason.MALFORMED, MARKUP))
+    scene.bad_message(1, Fault(Reason.MALFORMED, MARKUP))
     scene.topic.schemas(2, [Writer("1", (MARKUP, "x" * 300)), Writer("2", problem=MARKUP)])
-    scene.topic.committed(0, [Shard(MARKUP, 1, 1)])
+    scene.topic.committed(0, [ShardStatus(MARKUP, 1, 1)])
     scene.monitor.outage(Outage("registry", MARKUP))
     scene.topic.adopted(FeatureSet(Feature(name, name, DType.BYTES) for name in (MARKUP, "y" * 300)), 3)
     page.set_viewport_size({"width": 375, "height": 700})
@@ -114,7 +114,7 @@ def test_a_service_that_is_starting_in_light_and_dark(page):
     scene = Scene()
     with serve(scene.monitor, scene.config.http) as url:
         page.goto(url)
-        expect(page.locator("#verdict")).to_have_text("Starting")
+        expect(page.locator("#health")).to_have_text("Starting")
         expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined|null|Infinity|∞"))
         brightness = {}
         for scheme in ("light", "dark"):

@@ -68,7 +68,7 @@ def test_a_spare_replica_is_only_a_notice(scene):
 def test_bad_messages_are_a_problem_by_their_share_and_only_for_a_while(scene, bad, titles):
     scene.run(1)
     for offset in range(bad):
-        scene.topic.bad_message(0, offset, Fault(Reason.MALFORMED, "bad"))
+        scene.bad_message(offset, Fault(Reason.MALFORMED, "bad"))
     scene.run(10, read=100)
     assert list(scene.problems()) == titles
     scene.run(30, read=100)
@@ -106,6 +106,6 @@ def test_the_status_stays_small_however_long_the_service_runs(scene):
     for offset in range(2000):
         scene.now += 1
         scene.monitor.turn()
-        scene.topic.bad_message(0, offset, Fault(Reason.MALFORMED, "x" * 100_000))
+        scene.bad_message(offset, Fault(Reason.MALFORMED, "x" * 100_000))
     scene.topic.schemas(1000, [Writer(str(number), ("y" * 10_000,)) for number in range(1000)])
     assert len(json.dumps(scene.monitor.status())) < 100_000

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from headrace.decode.avro.parse import parse_schema
+from headrace.decode.avro.schema import parse_schema
 from headrace.decode.format import SchemaSource
 from headrace.errors import Fault
 from headrace.produce import avro_json

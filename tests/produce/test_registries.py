@@ -28,7 +28,7 @@ def test_a_registry_that_is_not_yet_the_primary_is_waited_for(broker, tmp_path, 
 
 
 def test_the_wait_ends(desk, registry, monkeypatch):
-    monkeypatch.setattr("headrace.produce.subject.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("headrace.produce.subject.OUTAGE_TIMEOUT_SECONDS", 0.05)
     desk.use_schema(SCHEMA)
     registry.status = 503
     outcome = desk.produce(desk.write_lines([{"id": 1}]))

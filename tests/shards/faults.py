@@ -5,11 +5,10 @@ import shutil
 from functools import partial
 from pathlib import PurePosixPath
 
-from headrace.errors import Outage
+from headrace.errors import Conflict, Outage
 from headrace.shards.dataset import Dataset
 from headrace.shards.stores.local import LocalStore
 from headrace.shards.verify import verify
-from headrace.shards.writer.commit import Conflict
 from tests.shards.writing import FACTS, HALVES, READER, TOPIC, decoded, fill, globbed_ids, open_writer
 
 END = 8

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from headrace.features.batch import Layout
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.features.layout import Layout
 from headrace.shards.dataset import Dataset
-from headrace.shards.writer import deflate, tools
+from headrace.shards.tfrecord import writer as tfrecord_writer
+from headrace.shards.writer import pending as pending_module
 from headrace.shards.writer.pending import ASSURED_PERIODS, MAX_PERIODS
 from tests.shards.writing import (
     FACTS,
@@ -20,6 +21,7 @@ from tests.shards.writing import (
     NOON_MS,
     SPEED,
     TOPIC,
+    add,
     decoded,
     fill,
     globbed_ids,
@@ -99,7 +101,7 @@ def open_ranges(writer, partitions, batch):
     for pending in ranges:
         done = 0
         while done < len(batch.messages) and not pending.is_full:
-            done = pending.add(batch, done, len(batch.messages))
+            done = add(pending, batch, done)
     return ranges
 
 
@@ -116,7 +118,7 @@ def traced_bytes(make):
 
 def test_a_wide_schemas_open_shards_share_a_budget(tmp_path, monkeypatch):
     budget = 8 * 2**20
-    monkeypatch.setattr(tools, "OPEN_SHARDS_BYTES", budget)
+    monkeypatch.setattr(pending_module, "OPEN_SHARDS_BYTES", budget)
     wide = FeatureSet([ID, SPEED, *(Feature(f"f{n}", f"f{n}", DType.FLOAT32) for n in range(400))])
     writer, batch = pinned_writer(tmp_path, folders="hour"), hourly(50, layout=Layout(wide))
     writer.warm_up(batch)
@@ -132,7 +134,7 @@ def test_a_wide_schemas_open_shards_share_a_budget(tmp_path, monkeypatch):
 
 
 def test_open_shards_hold_no_descriptor_and_no_buffer(tmp_path, monkeypatch):
-    monkeypatch.setattr(deflate, "MAX_COMPRESSORS", 1)
+    monkeypatch.setattr(tfrecord_writer, "MAX_COMPRESSORS", 1)
     writer = pinned_writer(tmp_path, splits=HALVES, output={"compression": "gzip"})
     batch = decoded(range(4000))
     fill(writer.begin(writer.log(0).recover(FACTS)), batch).discard()

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from headrace.features.feature import Feature
+from headrace.features.feature import Feature, LogicalType
 from headrace.features.statistics.kernel import BINS
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.dataset import Dataset
@@ -13,13 +13,23 @@ from headrace.shards.log.dead_letter import DeadLetter
 from headrace.shards.log.document import FORMAT
 from headrace.shards.log.entry import DeadLetterFile, Entry, File, Shard
 from headrace.shards.log.summary import WIDTHS, Summary
-from headrace.shards.log.versions import Begun, FeaturesFile
-from headrace.shards.writer.pending import ASSURED_PERIODS, MAX_PERIODS
-from headrace.shards.writer.tools import OPEN_SHARDS_BYTES
+from headrace.shards.log.versions import Begun, FeaturesFile, TimeTypes
+from headrace.shards.parquet.checksums import BLOCK_BYTES
+from headrace.shards.writer.pending import ASSURED_PERIODS, MAX_PERIODS, OPEN_SHARDS_BYTES
 from headrace.text import byte_size
 from tests.docs import examples
 from tests.needs import ROOT
-from tests.shards.writing import FACTS, HALVES, TOPIC, decoded, fill, pinned_writer, write
+from tests.shards.writing import (
+    FACTS,
+    HALVES,
+    READER,
+    TOPIC,
+    decoded,
+    fill,
+    open_writer,
+    pinned_writer,
+    write,
+)
 
 PAGE = "docs/stored-format.md"
 TEXT = (ROOT / PAGE).read_text()
@@ -33,7 +43,8 @@ FIELDS = {
     "Summaries": set(Summary.__struct_fields__),
     "Statistics": set(Statistics().to_json()),
     "Features files": set(FeaturesFile.__struct_fields__),
-    "A feature": {field.name for field in dataclasses.fields(Feature)},
+    "A feature": {field.name for field in dataclasses.fields(Feature)} - {"logical_type"},
+    "The times file": set(TimeTypes.__struct_fields__),
     "The begun file": set(Begun.__struct_fields__),
 }
 PATH_PARTS = {
@@ -74,7 +85,11 @@ def test_each_table_has_just_the_stored_fields(heading):
 def test_the_table_of_files_has_just_what_a_writer_leaves(root):
     parts = "|".join(map(re.escape, PATH_PARTS))
     patterns = {re.sub(parts, lambda part: PATH_PARTS[part[0]], path) for path in first_column("Files")}
-    files = [str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()]
+    write(pinned_writer(root.parent / "parquet", output={"format": "parquet"}), decoded([0]))
+    dated = READER.features.with_logical_types({"id": LogicalType.DATE})
+    open_writer(root.parent / "dated").pin(dataclasses.replace(READER, features=dated), dict)
+    roots = root.parent.rglob(TOPIC)
+    files = [str(path.relative_to(each)) for each in roots for path in each.rglob("*") if path.is_file()]
     matches = {next((each for each in patterns if re.fullmatch(each, file)), file) for file in files}
     assert matches == patterns
 
@@ -86,6 +101,7 @@ def test_the_numbers_are_the_codes():
         f"more than {MAX_PERIODS} days or hours, or more than {ASSURED_PERIODS} once",
         f"open shards take {byte_size(OPEN_SHARDS_BYTES)}",
         f"up to {BINS} counts",
+        f"CRC-32 for each {byte_size(BLOCK_BYTES)}",
     ):
         assert phrase in " ".join(TEXT.split())
 

@@ -10,15 +10,14 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 
-from headrace.errors import AccessDenied, ConfigError, HeadraceError, Outage
+from headrace.check.services import check_atomic_create
+from headrace.errors import AccessDenied, ConfigError, Conflict, HeadraceError, Outage
 from headrace.shards.dataset import Dataset
 from headrace.shards.stores import client
 from headrace.shards.stores.local import LocalStore
 from headrace.shards.stores.location import open_store
-from headrace.shards.stores.probe import probe
-from headrace.shards.stores.spool import Spool
+from headrace.shards.stores.objects import Spool
 from headrace.shards.verify import verify
-from headrace.shards.writer.commit import Conflict
 from tests.shards.writing import (
     FACTS,
     HALVES,
@@ -102,7 +101,7 @@ def test_a_file_is_built_staged_and_moved(store, size):
 
 
 def test_the_probe_passes_and_leaves_nothing(store, tmp_path):
-    probe(store)
+    check_atomic_create(store)
     assert store.files("") == []
     assert list(tmp_path.iterdir()) == []
 
@@ -138,7 +137,7 @@ class LooksAndThenWrites(Overwrites):
 @pytest.mark.parametrize("kind", [Overwrites, SaysNoButWrites, LooksAndThenWrites])
 def test_the_probe_refuses_a_store_that_ignores_the_condition(kind, tmp_path):
     with pytest.raises(HeadraceError, match="more than one writer"):
-        probe(kind(tmp_path))
+        check_atomic_create(kind(tmp_path))
 
 
 def test_a_dataset_is_handed_over_read_and_verified(place, store):
@@ -188,7 +187,7 @@ def test_open_shards_wait_in_the_spool_and_outlast_an_outage(s3, tmp_path, monke
 
 def test_a_killed_runs_spool_is_swept_and_a_live_ones_is_not(tmp_path):
     killed = (
-        "import os, pathlib, sys; from headrace.shards.stores.spool import Spool;"
+        "import os, pathlib, sys; from headrace.shards.stores.objects import Spool;"
         "(Spool(pathlib.Path(sys.argv[1])).folder() / 'left').touch(); os._exit(0)"
     )
     with closing(Spool(tmp_path)) as live, closing(Spool(tmp_path)) as later:

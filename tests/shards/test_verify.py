@@ -135,7 +135,8 @@ def test_any_flipped_byte_of_a_compressed_shard_is_found(compression, tmp_path):
 def test_what_is_no_damage_is_noted_and_passes(root, command):
     writer = pinned_writer(root.parent)
     pending = writer.begin(writer.log(1).recover(FACTS))
-    pending.add_gap(0, 40)
+    pending.record_gap(0, 40)
+    pending.advance(40)
     pending.roll()
     writer.log(1).commit(pending)
     unpublish(root, -1)

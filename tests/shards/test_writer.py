@@ -11,12 +11,11 @@ import numpy as np
 import pytest
 
 from headrace.chunked.state import ChunkState, Opening
-from headrace.errors import HeadraceError, Outage
+from headrace.errors import Conflict, HeadraceError, Outage
 from headrace.shards.dataset import Dataset
 from headrace.shards.stores.local import LocalStore
+from headrace.shards.tfrecord import writer as tfrecord_writer
 from headrace.shards.tfrecord.compression import TENSORFLOW_NAMES
-from headrace.shards.writer import deflate
-from headrace.shards.writer.commit import Conflict
 from tests.shards.faults import Stepped
 from tests.shards.writing import (
     FACTS,
@@ -38,7 +37,7 @@ def test_tensorflow_reads_every_compression(compression, compressors, tmp_path, 
     """With one compressor between two splits, each stream loses it in every batch."""
     import tensorflow as tf
 
-    monkeypatch.setattr(deflate, "MAX_COMPRESSORS", compressors)
+    monkeypatch.setattr(tfrecord_writer, "MAX_COMPRESSORS", compressors)
     writer = pinned_writer(tmp_path, output={"compression": compression}, splits=HALVES)
     pending = writer.begin(writer.log(0).recover(FACTS))
     for start in range(0, 20_000, 4000):
@@ -56,15 +55,15 @@ def test_tensorflow_reads_every_compression(compression, compressors, tmp_path, 
 
 
 def test_a_stream_that_fails_on_losing_its_compressor_is_the_one_that_raises(monkeypatch):
-    monkeypatch.setattr(deflate, "MAX_COMPRESSORS", 1)
+    monkeypatch.setattr(tfrecord_writer, "MAX_COMPRESSORS", 1)
     failures = []
 
     def store_unless_full(_):
         if failures:
             raise failures.pop()
 
-    compressors = deflate.Compressors()
-    unlucky, other = (deflate.Deflater(compressors, True, store_unless_full) for _ in range(2))
+    compressors = tfrecord_writer.Compressors()
+    unlucky, other = (tfrecord_writer.Deflater(compressors, True, store_unless_full) for _ in range(2))
     unlucky.write(b"held back")
     failures.append(Outage("store", "full"))
     other.write(b"fine")
@@ -116,7 +115,7 @@ def test_a_range_with_no_rows_has_no_shard(tmp_path):
 
 
 def test_skipped_messages_are_counted_and_not_kept(tmp_path):
-    (entry,) = write(pinned_writer(tmp_path, on_error="skip"), decoded(range(3), bad={1}))
+    (entry,) = write(pinned_writer(tmp_path), decoded(range(3), bad={1}), on_error="skip")
     assert (entry.dead_letters, entry.skipped, entry.records) == (None, {"truncated": 1}, 2)
 
 

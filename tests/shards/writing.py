@@ -6,17 +6,19 @@ import struct
 import zlib
 
 import numpy as np
-from confluent_kafka import Message
+import pytest
 
 from headrace.config import OutputConfig, TopicConfig
 from headrace.errors import Fault, Reason
-from headrace.features.batch import Batch, Column
-from headrace.features.decoded import Decoded
+from headrace.features.batch import Batch, Column, Decoded, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, ReaderSchema
-from headrace.features.layout import Layout
-from headrace.messages import Messages
-from headrace.shards.writer.commit import PartitionFacts
+from headrace.ingest.writer import write_output
+from headrace.messages import BadMessages, Messages
+from headrace.pipeline.pipeline import Output
+from headrace.pipeline.policy import ErrorPolicy
+from headrace.pipeline.reassembly import ChunkProgress
 from headrace.shards.writer.dataset import DatasetWriter
+from headrace.sink import PartitionFacts
 
 TOPIC = "cars"
 NOON_MS = 1_767_268_800_000  # 2026-01-01T12:00:00Z
@@ -30,27 +32,31 @@ READER = ReaderSchema("avro", "first", False, FeatureSet([ID, SPEED]))
 LAYOUT = Layout(READER.features)
 _ID_PREFIX = b"\n\x02id\x12"
 
+both_formats = pytest.mark.parametrize("file_format", ["tfrecord", "parquet"])
+
 
 def decoded(offsets, *, partition=0, bad=(), tombstones=(), timestamps=None, rows_each=1, layout=LAYOUT):
     """A row's id is its offset, and its speed is half of that."""
     offsets = list(offsets)
     timestamps = [NOON_MS + offset for offset in offsets] if timestamps is None else timestamps
-    raw = [
-        Message(TOPIC, partition, offset, b"key", b"\xff%d" % offset, [("h", b"1")], timestamp=(1, int(at)))
-        for offset, at in zip(offsets, timestamps, strict=True)
-    ]
+    messages = Messages.of(
+        [None if offset in tombstones else b"\xff%d" % offset for offset in offsets],
+        partitions=partition,
+        offsets=offsets,
+        timestamps_ms=timestamps,
+        keys=[b"key"] * len(offsets),
+        headers=[[("h", b"1")]] * len(offsets),
+    )
     good = [index for index, offset in enumerate(offsets) if offset not in bad and offset not in tombstones]
     row_messages = np.repeat(np.array(good, np.int64), rows_each)
     ids = np.array(offsets, np.int64)[row_messages]
     return Decoded(
-        messages=Messages(raw),
+        messages=messages,
         batch=Batch.from_columns(layout, len(ids), {"id": Column(ids), "speed": Column(ids / 2)}),
         row_messages=row_messages,
         faults={i: Fault(Reason.TRUNCATED, "cut short") for i, offset in enumerate(offsets) if offset in bad},
-        tombstones=np.array([i for i, offset in enumerate(offsets) if offset in tombstones], np.int64),
-        message_bytes=np.ones(len(raw), np.int64),
         schema_ids=["7", "8"],
-        message_schemas=np.zeros(len(raw), np.int64),
+        message_schemas=np.zeros(len(offsets), np.int64),
     )
 
 
@@ -65,21 +71,28 @@ def pinned_writer(path, **options):
     return writer
 
 
-def fill(pending, batch):
+def add(pending, batch, start, on_error="dead-letter"):
+    """As the service does. Return how many of the messages are then in."""
+    messages, policy = batch.messages, ErrorPolicy(TOPIC, TopicConfig(format="example", on_error=on_error))
+    output = Output(messages, batch, BadMessages.among(messages, batch.faults), ChunkProgress())
+    return write_output(pending, output, start, policy)
+
+
+def fill(pending, batch, **policy):
     done = 0
     while done < len(batch.messages):
-        done = pending.add(batch, done, len(batch.messages))
+        done = add(pending, batch, done, **policy)
     return pending
 
 
-def write(writer, *batches, partition=0):
+def write(writer, *batches, partition=0, **policy):
     """Recover, then commit whenever a range is full and after each batch. Return those entries."""
     log, entries = writer.log(partition), []
     pending = writer.begin(log.recover(FACTS))
     for batch in batches:
         done = 0
         while done < len(batch.messages):
-            done = pending.add(batch, done, len(batch.messages))
+            done = add(pending, batch, done, **policy)
             if pending.is_full or done == len(batch.messages):
                 rolled, pending = pending, pending.roll()
                 entries.append(log.commit(rolled))

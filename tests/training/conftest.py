@@ -1,15 +1,17 @@
 """Fixtures import TensorFlow on use, so that collecting other tests stays quick."""
 
+from copy import copy
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
 
 
 @pytest.fixture
-def trips(broker, topic, tmp_path):
+def trips(broker, topic, tmp_path, file_format):
     from tests.training.trips import Trips
 
-    return Trips(broker, topic, tmp_path)
+    return Trips(broker, topic, tmp_path, file_format=file_format)
 
 
 @pytest.fixture
@@ -20,15 +22,29 @@ def kafka_trips(kafka, topic, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def fleet(tmp_path_factory):
-    """600 trips in a topic and in shards, for tests that change neither."""
+def fleets(tmp_path_factory):
     from headrace.demo.broker import EmbeddedBroker
     from tests.training.trips import Trips
 
     with EmbeddedBroker() as broker:
         fleet = Trips(broker, "fleet", tmp_path_factory.mktemp("fleet"))
         fleet.settings["splits"] = {"by": "car", "fractions": {"train": 0.7, "eval": 0.3}}
-        yield fleet.send(range(600)).ingest(roll={"records": 70})
+        fleet.send(range(600))
+
+        @cache
+        def stored_as(file_format):
+            stored = copy(fleet)
+            stored.file_format, stored.path = file_format, fleet.folder / file_format / fleet.topic
+            stored.config = fleet.config | {"kafka": fleet.config["kafka"] | {"group.id": file_format}}
+            return stored.ingest(path=str(stored.path.parent), roll={"records": 70})
+
+        yield stored_as
+
+
+@pytest.fixture
+def fleet(fleets, file_format):
+    """600 trips in a topic and in shards, for tests that change neither."""
+    return fleets(file_format)
 
 
 @pytest.fixture

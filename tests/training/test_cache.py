@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import headrace
-from headrace.training.live.source import Source
+from headrace.readers.live.reader import LiveReader
 from tests.servers.registry import FaultyRegistry
 from tests.training.trips import BAD, TRIP, by_id, encode, id_batches, ids, trip
 
@@ -17,14 +17,14 @@ EVERY_ID = list(range(600))
 STUCK_FILLER = """
 import json, sys, time
 import headrace
-from headrace.training.live.source import Source
+from headrace.readers.live.reader import LiveReader
 
-def first_block(source, blocks=Source.blocks):
-    yield next(block for block in blocks(source) if len(block))
+def first_batches(reader, read=LiveReader.read):
+    yield next(ready for ready in read(reader) if len(ready))
     print("filling", flush=True)
     time.sleep(300)
 
-Source.blocks = first_block
+LiveReader.read = first_batches
 headrace.kafka_dataset(json.loads(sys.argv[1]), "fleet", cache=sys.argv[2], batch_size=10)
 """
 
@@ -195,13 +195,13 @@ def test_another_process_is_filling_and_is_then_killed(fleet, folder):
 
 
 def test_two_fillers_that_finish_together_leave_one_entry(fleet, folder, monkeypatch):
-    barrier, blocks = Barrier(2, timeout=120), Source.blocks
+    barrier, read = Barrier(2, timeout=120), LiveReader.read
 
-    def in_step(source):
-        yield from blocks(source)
+    def in_step(reader):
+        yield from read(reader)
         barrier.wait()
 
-    monkeypatch.setattr(Source, "blocks", in_step)
+    monkeypatch.setattr(LiveReader, "read", in_step)
     with ThreadPoolExecutor() as pool:
         datasets = list(pool.map(lambda _: fleet.live(cache=folder, features="id"), range(2)))
     assert [sorted(ids(dataset)) for dataset in datasets] == [EVERY_ID] * 2

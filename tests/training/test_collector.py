@@ -6,10 +6,10 @@ import pytest
 PRELUDE = """
 import gc, os, sys, threading, time, weakref
 import tensorflow as tf
-from headrace.training.generators import from_generator
+from headrace.frameworks.tensorflow import generators
 
 def prefetching(numbers):
-    iterator = iter(from_generator(numbers, tf.TensorSpec([], tf.int32)).prefetch(5))
+    iterator = iter(generators.from_generator(numbers, tf.TensorSpec([], tf.int32)).prefetch(5))
     next(iterator)
     return iterator
 
@@ -70,7 +70,10 @@ OVERLAPS_TWO_PASSES = """
 gc.set_threshold(800, 11, 12)
 iterators = [prefetching(lambda: (number for number in range(100))) for _ in range(2)]
 del iterators[0]
-time.sleep(2)  # Longer than the collector waits after the last pass.
+checks, is_due = threading.Semaphore(0), generators._is_due
+generators._is_due = lambda generation: (generation == 0 and checks.release()) or is_due(generation)
+for _ in range(generators._IDLE_CHECKS + 2):  # More than the collector makes after the last pass.
+    assert checks.acquire(timeout=20)
 assert not gc.isenabled()
 del iterators[0]
 assert soon(gc.isenabled)
@@ -81,7 +84,9 @@ KEEPS_THE_COLLECTOR_OFF = """
 gc.disable()
 gc.callbacks.append(lambda *_: os._exit(1))
 prefetching(lambda: (number for number in range(100)))
-time.sleep(2)
+for thread in threading.enumerate():
+    if thread.name == "headrace-gc":  # If one was started, it would turn collection on as it ends.
+        thread.join()
 gc.callbacks.clear()
 assert not gc.isenabled()
 """

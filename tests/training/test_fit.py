@@ -25,9 +25,9 @@ sys.exit(7)
 """
 
 COLLECTS_AN_ITERATOR_ON_ITS_OWN_THREAD = """
-import gc, sys, threading, time
+import gc, sys, threading, weakref
 import tensorflow as tf
-from headrace.training import generators
+from headrace.frameworks.tensorflow import generators
 
 def numbers():
     yield 0
@@ -36,13 +36,43 @@ def numbers():
     yield 1
 
 gc.disable()
-generators._CLOSE_SECONDS, dropped = 1, threading.Event()
+generators._CLOSE_SECONDS, dropped, collected = 1, threading.Event(), threading.Event()
 cycle = [iter(generators.from_generator(numbers, tf.TensorSpec([], tf.int32)).prefetch(5))]
 next(cycle[0])
+watcher = weakref.ref(cycle[0], lambda _: collected.set())
 cycle.append(cycle)
 del cycle
 dropped.set()
-time.sleep(1)
+assert collected.wait(60)
+sys.exit(7)
+"""
+
+FINALIZES_A_GENERATOR_LATE = """
+import itertools, sys, threading
+import tensorflow as tf
+from headrace.frameworks.tensorflow import generators
+
+state, called = tf.data.Dataset._GeneratorState, generators._called_after_close
+quiet_periods, wait, finalize = threading.Semaphore(0), called.wait, state.iterator_completed
+finalizing = threading.Event()
+
+def counted_wait(seconds):
+    finalizing.wait(10)
+    if not (was_called := wait(seconds)):
+        quiet_periods.release()
+    return was_called
+
+def late_finalize(*arguments):
+    finalizing.set()
+    for _ in range(3):  # A wait that ended at the first quiet period would leave this thread in Python.
+        quiet_periods.acquire()
+    print("finalized", flush=True)
+    finalize(*arguments)
+
+called.wait, state.iterator_completed = counted_wait, late_finalize
+numbers = generators.from_generator(lambda: (n for n in itertools.count()), tf.TensorSpec([], tf.int64))
+never_full = iter(numbers.filter(lambda number: number == 0).prefetch(5))
+next(never_full)
 sys.exit(7)
 """
 
@@ -131,6 +161,12 @@ def test_two_mirrored_workers_finish_an_epoch_with_no_overlap(fleet):
 def test_a_program_exits_after_an_iterator_was_collected_on_its_own_thread():
     command = [sys.executable, "-c", COLLECTS_AN_ITERATOR_ON_ITS_OWN_THREAD]
     assert subprocess.run(command, capture_output=True, timeout=120).returncode == 7
+
+
+def test_a_program_waits_at_exit_for_tensorflow_to_finalize_a_generator():
+    command = [sys.executable, "-c", FINALIZES_A_GENERATOR_LATE]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (7, "finalized\n"), done.stderr
 
 
 def test_a_program_exits_cleanly_with_iterators_open(fleet):

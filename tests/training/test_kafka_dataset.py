@@ -14,13 +14,14 @@ import tensorflow as tf
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 import headrace
+from headrace.frameworks.tensorflow.kafka_dataset import resumable
 from headrace.kafka.cluster import Cluster, Watermarks
-from headrace.training.kafka_dataset import resumable
-from headrace.training.live import reading
-from headrace.training.position import Cursor
-from headrace.training.selection import Worker
+from headrace.kafka.reader import RangeReader
+from headrace.readers.live import read_pass
+from headrace.readers.options import Worker
+from headrace.readers.position import Cursor
 from tests.servers.process import wait_until
-from tests.training.trips import BAD, TRIP, encode, id_batches, ids, record, trip
+from tests.training.trips import BAD, TRIP, encode, id_batches, ids, record, rows, trip
 
 
 def next_ids(iterator):
@@ -150,12 +151,22 @@ def test_any_number_of_messages_that_cannot_resolve_may_be_skipped(trips, regist
     assert ids(trips.live()) == [5]
 
 
-def test_following_waits_through_a_quiet_topic_and_closes_when_dropped(trips, readers):
+def test_following_waits_through_a_quiet_topic_and_closes_when_dropped(trips, readers, monkeypatch):
+    empty_polls, poll = threading.Semaphore(0), RangeReader.poll
+
+    def counted_poll(reader):
+        if not (messages := poll(reader)):
+            empty_polls.release()
+        return messages
+
+    monkeypatch.setattr(RangeReader, "poll", counted_poll)
     batches = iter(trips.send([0]).live(start="latest", stop=None, batch_size=2))
-    later = threading.Timer(0.5, trips.send, [[3, 6, 9]])
-    later.start()
-    assert next_ids(batches) == [3, 6]
-    later.join()
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(next_ids, batches)
+        has_waited = all(empty_polls.acquire(timeout=60) for _ in range(5))
+        trips.send([3, 6, 9])
+    assert has_waited
+    assert first.result() == [3, 6]
     assert len(readers.open) == 1
     del batches  # Its prefetching thread is waiting for a fourth trip.
     gc.collect()
@@ -217,14 +228,14 @@ def test_a_partition_that_has_shrunk_below_its_stop_is_refused(trips, monkeypatc
 def test_a_broker_outage_at_the_start_of_a_pass_is_waited_out_within_patience(trips, caplog, monkeypatch):
     trips.settings["on_data_loss"] = "continue"
     dataset = trips.send([0]).live()
-    monkeypatch.setattr(reading, "Cluster", partial(Cluster, timeout_seconds=0.3))
+    monkeypatch.setattr(read_pass, "Cluster", partial(Cluster, timeout_seconds=0.3))
     trips.broker.stop()
     with ThreadPoolExecutor() as pool:
         read = pool.submit(ids, dataset)
         wait_until(lambda: "broker is unavailable" in caplog.text or read.done(), "the warning")
         trips.broker.start()
         assert read.result() == [0]
-    monkeypatch.setattr(reading, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(read_pass, "OUTAGE_TIMEOUT_SECONDS", 0.1)
     trips.broker.stop()
     with pytest.raises(tf.errors.OpError, match="broker is unavailable"):
         ids(dataset)
@@ -234,10 +245,44 @@ def test_retention_that_overtakes_a_follower_is_a_logged_gap_under_continue(trip
     trips.settings["on_data_loss"] = "continue"
     trips.config["kafka"] |= {"queued.min.messages": 1, "fetch.queue.backoff.ms": 10}
     dataset = trips.send([0]).live(stop=None, batch_size=1)
-    with closing(resumable[dataset].blocks()) as blocks:  # Without TensorFlow, which would read ahead.
-        batches = filter(len, blocks)
+    with closing(resumable[dataset].read()) as ready:  # Without TensorFlow, which would read ahead.
+        batches = filter(len, ready)
         next(batches)
         trips.send_values([bytes(900_000)] * 12)  # The embedded broker keeps 5 MiB of a partition.
         trips.send([3])
         assert len(next(batches)) == 1
     assert re.search(r"\[0\]: retention removed \d+ unread offsets", caplog.text)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {
+            "split": "train",
+            "features": ["stops.*", "tyres"],
+            "label": "gear",
+            "label_vocabulary": ["low", "high"],
+        },
+        {"shard": (1, 2), "start": {1: 7}, "stop": {1: 150}, "label": "tyres"},
+    ],
+)
+def test_read_kafka_gives_the_same_batches(fleet, options):
+    ours = headrace.read_kafka(fleet.config, fleet.topic, batch_size=70, **options)
+    for arrays, tensors in zip(ours, fleet.live(batch_size=70, **options), strict=True):
+        assert rows([arrays]) == rows([tensors])
+
+
+def test_it_goes_on_from_a_snapshot_with_the_datasets_schema(trips, registry):
+    del trips.settings["schema"]
+    framed(registry, trips, TRIP, trip(1))
+    snapshot = headrace.snapshot(trips.ingest().path)
+    framed(
+        registry,
+        trips,
+        TRIP | {"fields": [*TRIP["fields"], {"name": "new", "type": "int"}]},
+        trip(2) | {"new": 0},
+    )
+    trips.config["output"] = {"path": str(trips.path.parent)}
+    assert ids(trips.live(start=snapshot)) == [2]
+    assert rows(trips.live()) == rows(trips.ingest().stored())

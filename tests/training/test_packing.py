@@ -6,11 +6,10 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.features.batch import Batch, Column
+from headrace.features.batch import Batch, Column, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, Level
-from headrace.features.layout import Layout
-from headrace.training.packing import Packer
-from headrace.training.tensors import TYPES, unpack
+from headrace.frameworks.tensorflow.packing import Packer, unpack
+from headrace.frameworks.tensorflow.tensors import TYPES
 from tests.training.trips import listed
 
 pytestmark = pytest.mark.kernels

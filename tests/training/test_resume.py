@@ -1,10 +1,12 @@
 import gc
 import json
+import re
 import signal
 import subprocess
 import sys
-import time
+import threading
 from contextlib import suppress
+from itertools import count, islice
 
 import keras
 import pytest
@@ -13,7 +15,8 @@ import tensorflow as tf
 import headrace
 from headrace.chunked.envelope import HEADER
 from headrace.chunked.sending import pieces
-from headrace.training.live.reading import Reading
+from headrace.frameworks.tensorflow.fits import ResumableReader
+from headrace.frameworks.tensorflow.kafka_dataset import resumable
 from tests.needs import ROOT
 from tests.training.trainer import After, Crash, Tally, train
 from tests.training.trips import BAD, encode, ids, trip
@@ -66,16 +69,55 @@ def test_a_mapped_and_repeated_dataset_with_steps_per_epoch(fleet, tmp_path):
 
 
 def test_what_a_crashed_fit_still_prefetches_does_not_take_the_next_position(fleet, tmp_path, monkeypatch):
-    open_reader = Reading._open
-    monkeypatch.setattr(Reading, "_open", lambda reading: time.sleep(0.3) or open_reader(reading))
+    """The crashed fit's iterator is held between two passes, and makes the next one during the second fit."""
+    pass_numbers, read = count(1), ResumableReader.read
+    is_held, may_repeat, has_repeated = threading.Event(), threading.Event(), threading.Event()
+
+    def held_read(reader, fit_id):
+        number = next(pass_numbers)
+        try:
+            yield from read(reader, fit_id)
+        finally:
+            if number == 3:
+                has_repeated.set()
+        if number == 2:
+            is_held.set()
+            may_repeat.wait(60)
+
+    def crash_once_held():
+        assert is_held.wait(60)
+        raise Crash
+
+    def repeat(*_):
+        may_repeat.set()
+        assert has_repeated.wait(60)
+
+    monkeypatch.setattr(ResumableReader, "read", held_read)
     dataset = fleet.live(features="id", batch_size=100)
     options = {"feed": dataset.repeat().prefetch(40), "steps_per_epoch": 4, "epochs": 3}
     with pytest.raises(Crash) as keeps_the_iterator:
-        train(dataset, tmp_path, After(10), save_freq=1000, **options)
-    pause = keras.callbacks.LambdaCallback(on_train_begin=lambda _: time.sleep(1))
-    assert train(dataset, tmp_path, pause, **options).seen() == sorted(EVERY_ID * 2)
+        train(dataset, tmp_path, After(10, crash_once_held), save_freq=1000, **options)
+    interference = keras.callbacks.LambdaCallback(on_train_begin=repeat)
+    assert train(dataset, tmp_path, interference, **options).seen() == sorted(EVERY_ID * 2)
     del keeps_the_iterator
     gc.collect()
+
+
+def test_a_repeating_iterator_keeps_to_the_fit_that_it_began_in(fleet):
+    dataset = fleet.live(features="id", batch_size=600)
+    reader, repeated = resumable[dataset], dataset.repeat()
+    starts = [reader.plan.topic_range.starts]
+    next(of_no_fit := iter(repeated))
+    reader.track(starts)
+    next(of_first_fit := iter(repeated))
+
+    second_fit = reader.track(starts)
+    assert len(ids(islice(of_no_fit, 3))) == 1800
+    with pytest.raises(tf.errors.OpError, match="a call of fit that has ended"):
+        ids(islice(of_first_fit, 5))
+    assert second_fit.cursors() is None
+    assert len(ids(repeated.take(2))) == 1200
+    assert second_fit.advance(2) == 2
 
 
 @pytest.mark.parametrize(("repeats", "steps", "crash", "least"), [(True, 6, 7, 18), (False, 5, 6, 13)])
@@ -176,6 +218,53 @@ def test_a_dataset_that_cannot_be_tracked_is_refused(fleet, tmp_path):
     for feed in (dataset.rebatch(100), fleet.live(features="id")):
         with pytest.raises(headrace.HeadraceError, match="more steps than"):
             train(dataset, tmp_path / "run", feed=feed, save_freq=1000)
+
+
+def test_validating_on_the_tracked_dataset_is_no_progress(fleet, tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.kafka.reader._BATCH_MESSAGES", 16)  # So that validation leaves some unread.
+    dataset, model = fleet.live(features="id", batch_size=10), Tally()
+    model.test_step = lambda batch: {}
+    options = {"model": model, "epochs": 2, "validation_data": dataset, "validation_steps": 1}
+    crash_after(60 + 50, dataset, tmp_path, save_freq=10, **options)
+    assert train(dataset, tmp_path, **options).seen() == sorted(EVERY_ID * 2)
+
+
+UNTRACKED = {
+    "filter": lambda data: data.map(dict).filter(lambda batch: batch["id"][0] > 0).prefetch(1),
+    "shuffle": lambda data: data.shuffle(3),
+    "skip": lambda data: data.skip(1),
+    "shard": lambda data: data.shard(2, 0),
+    "unbatch, batch": lambda data: data.unbatch().batch(300),
+    "rebatch": lambda data: data.rebatch(300),
+    "flat_map": lambda data: data.flat_map(tf.data.Dataset.from_tensors),
+    "ignore_errors": lambda data: data.ignore_errors(),
+    "cache": lambda data: data.cache(),
+    "map(deterministic=False)": lambda data: data.map(dict, num_parallel_calls=2, deterministic=False),
+    "take before repeat": lambda data: data.take(1).repeat(),
+}
+TRACKED = [
+    lambda data: data,
+    lambda data: data.map(dict, num_parallel_calls=2).repeat().take(9).prefetch(2),
+    lambda data: data.with_options(tf.data.Options()).enumerate().map(lambda _, batch: batch),
+    lambda data: tf.data.Dataset.zip(data, tf.data.Dataset.range(9).shuffle(9)).map(lambda batch, _: batch),
+]
+
+
+def test_whatever_drops_or_reorders_batches_on_the_way_to_fit_is_named(fleet, tmp_path, caplog):
+    dataset, model = fleet.live(features="id", batch_size=200), Tally()
+    for name, transform in [*UNTRACKED.items(), *((None, each) for each in TRACKED)]:
+        caplog.clear()
+        train(dataset, tmp_path, feed=transform(dataset), model=model, epochs=0)
+        named = re.findall("ResumeCallback: fit gets the dataset through (.*), so", caplog.text)
+        assert named == ([name] if name else [])
+
+
+def test_a_filter_that_drops_nothing_still_trains_and_resumes(fleet, tmp_path, caplog):
+    dataset = fleet.live(features="id", batch_size=200)
+    feed = dataset.filter(lambda batch: True)
+    crash_after(2, dataset, tmp_path, feed=feed)
+    assert train(dataset, tmp_path, feed=feed).seen() == EVERY_ID
+    assert "through filter" in caplog.text
 
 
 def test_a_position_travels_as_text_and_fits_only_its_own_reader(fleet, trips, tmp_path):

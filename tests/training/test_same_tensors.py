@@ -11,6 +11,7 @@ from google.protobuf import any_pb2, descriptor_pb2, source_context_pb2, type_pb
 
 import headrace
 from tests.needs import SHARED, public_data
+from tests.shards.writing import both_formats
 from tests.training.trips import array, by_id, encode, record, rows, trip
 
 CASES = ["array_null_items", "change_envelope", "map_varying_keys", "nested_arrays", "union_many_branches"]
@@ -39,12 +40,32 @@ def expected(id):
     }
 
 
+def assert_identical(tensors, arrays):
+    if isinstance(tensors, tuple):
+        for each in zip(tensors, arrays, strict=True):
+            assert_identical(*each)
+    elif isinstance(tensors, dict):
+        assert list(tensors) == list(arrays)
+        assert_identical(tuple(tensors.values()), tuple(arrays.values()))
+    elif isinstance(tensors, tf.RaggedTensor):
+        assert_identical((tensors.flat_values, tensors.nested_row_splits), (arrays.values, arrays.row_splits))
+    else:
+        np.testing.assert_array_equal(arrays, tensors.numpy(), strict=True)
+
+
 def both(topic, **options):
-    live, stored = topic.live(**options), topic.stored(**options)
-    assert live.element_spec == stored.element_spec
+    """On the way, it checks that read_shards gives just what shard_dataset gives."""
+    live, stored, batches = topic.live(**options), topic.stored(**options), topic.batches(**options)
+    converted = batches.to_tensorflow()
+    assert live.element_spec == stored.element_spec == converted.element_spec
+    assert len(stored) == len(batches) == len(converted)
+    for tensors, arrays, same in zip(stored, batches, converted, strict=True):
+        assert_identical(tensors, arrays)
+        assert_identical(same, arrays)
     return live, stored
 
 
+@both_formats
 def test_nested_nullable_float64_and_shaped_features(fleet):
     live, stored = both(fleet, batch_size=64)
     assert by_id(live) == by_id(stored) == [expected(id) for id in range(600)]
@@ -55,6 +76,7 @@ def test_nested_nullable_float64_and_shaped_features(fleet):
     assert spec["stops.waits"] == tf.RaggedTensorSpec([None, None, None], tf.int64, 2, tf.int64)
 
 
+@both_formats
 def test_splits_make_the_same_choice(fleet):
     cars = {}
     for split in ("train", "eval"):
@@ -73,6 +95,7 @@ def test_splits_make_the_same_choice(fleet):
         ("stops.waits", None, {"stops.waits-item-present"}),
     ],
 )
+@both_formats
 def test_a_label_leaves_the_inputs_and_null_ones_are_skipped(fleet, caplog, label, mask, absent):
     wanted = [
         {("label" if name == label else name): value for name, value in row.items() if name not in absent}
@@ -97,9 +120,12 @@ def test_label_vocabulary(fleet, vocabulary, low, high):
     assert live.element_spec[1] == tf.TensorSpec([None], tf.int64)
 
 
+@both_formats
 def test_a_label_outside_the_vocabulary_is_named(fleet):
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"label_vocabulary lacks the label.*high"):
         rows(fleet.stored(label="gear", label_vocabulary=["low"]))
+    with pytest.raises(headrace.HeadraceError, match=r"label_vocabulary lacks the label.*high"):
+        rows(fleet.batches(label="gear", label_vocabulary=["low"]))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +143,7 @@ def test_a_label_outside_the_vocabulary_is_named(fleet):
     ],
 )
 def test_both_refuse_a_wrong_option_at_once(fleet, options, message):
-    for make in (fleet.live, fleet.stored):
+    for make in (fleet.live, fleet.stored, fleet.batches):
         with pytest.raises(headrace.HeadraceError, match=message):
             make(**options)
 
@@ -138,6 +164,7 @@ def test_awkward_schemas(trips, name):
     assert_same(trips, sum("features" in message for message in case["messages"]))
 
 
+@both_formats
 def test_ztf_alerts_in_containers(trips):
     files = sorted(public_data("ztf-alerts").glob("ZTF*.avro"))
     trips.settings |= {"framing": "container", "schema": None, "features": {"doubles": "float64"}}
@@ -149,6 +176,7 @@ def test_ztf_alerts_in_containers(trips):
         assert row["prv_candidates.jd"] == [each["jd"] for each in alert["prv_candidates"]]
 
 
+@both_formats
 def test_nulls_inside_an_added_default_take_the_fill_in_older_shards_too(trips, registry):
     items = array(["int", "null"])
     added = {
@@ -193,6 +221,7 @@ def test_protobuf(trips):
     assert [row["enumvalue.number"] for row in assert_same(trips, 2)] == [[-1, 0], []]
 
 
+@both_formats
 def test_examples_one_of_them_in_chunks(trips):
     trips.settings |= {"format": "example", "schema": None, "features": None}
     images = [b"small", bytes(range(256)) * 40, b"after"]

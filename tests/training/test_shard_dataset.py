@@ -1,11 +1,13 @@
 import json
 from datetime import UTC, date, datetime
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import headrace
-from tests.training.trips import TRIP, Trips, array, by_id, id_batches, ids, listed, record, rows, trip
+from tests.shards.writing import both_formats
+from tests.training.trips import TRIP, array, by_id, id_batches, ids, listed, record, rows, trip
 
 EVERY_ID = list(range(600))
 
@@ -15,6 +17,7 @@ def shard_files(trips):
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 600, 1000])
+@both_formats
 def test_batches_are_full_but_for_the_last_and_their_number_is_known(fleet, batch_size):
     dataset = fleet.stored(features="id", batch_size=batch_size)
     sizes = [min(batch_size, 600 - n) for n in range(0, 600, batch_size)]
@@ -22,6 +25,7 @@ def test_batches_are_full_but_for_the_last_and_their_number_is_known(fleet, batc
     assert len(dataset) == len(sizes)
 
 
+@both_formats
 def test_a_seed_gives_the_same_orders_and_each_epoch_has_its_own(fleet):
     def two_epochs(seed):
         dataset = fleet.stored(features="id", shuffle=True, seed=seed)
@@ -39,6 +43,7 @@ def test_a_seed_gives_the_same_orders_and_each_epoch_has_its_own(fleet):
     ("workers", "batch_size", "label", "left_out"),
     [(2, 64, None, 0), (7, 16, None, 0), (7, 17, None, 5), (4, 32, "failure", 0), (3, 10, "tyres", 0)],
 )
+@both_formats
 def test_workers_take_equal_steps_over_different_records(fleet, caplog, workers, batch_size, label, left_out):
     options = {"features": "id", "batch_size": batch_size, "label": label}
     shares = [fleet.stored(shard=(index, workers), shuffle=True, **options) for index in range(workers)]
@@ -50,6 +55,7 @@ def test_workers_take_equal_steps_over_different_records(fleet, caplog, workers,
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
+@both_formats
 def test_an_iterator_goes_on_from_its_checkpoint(fleet, tmp_path, shuffle):
     def iterator():
         options = {"label": "gear", "label_vocabulary": ["low", "high"], "shuffle": shuffle, "seed": 1}
@@ -78,6 +84,7 @@ def test_two_workers_of_the_tf_data_service(fleet, mode, copies):
     del workers
 
 
+@both_formats
 def test_in_graph_mode(fleet):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         dataset = fleet.stored(features="id", label="gear", label_vocabulary=["low", "high"], batch_size=600)
@@ -86,6 +93,7 @@ def test_in_graph_mode(fleet):
     assert (labels == features["id"] % 3 - 1).all()
 
 
+@both_formats
 def test_a_snapshot_pins_a_growing_dataset_and_since_gives_the_rest(trips):
     trips.send(range(30)).ingest()
     first, early = headrace.snapshot(trips.path), trips.stored()
@@ -157,6 +165,7 @@ def test_between_is_exact_on_the_edges_of_folders(trips, caplog):
     assert "cuts through 3 shards" in caplog.text
 
 
+@both_formats
 def test_between_is_exact_anywhere_with_stored_timestamps(trips):
     trips.settings["features"] = trips.settings["features"] | {"metadata": ["timestamp"]}
     trips.send(range(180)).ingest(roll={"records": 25})
@@ -165,6 +174,14 @@ def test_between_is_exact_anywhere_with_stored_timestamps(trips):
     halves = [trips.stored(label="failure", shard=(index, 2), **options) for index in range(2)]
     assert list(map(len, halves)) == [8, 8]
     assert sorted(ids(halves[0]) + ids(halves[1])) == [id for id in range(10, 130) if id % 10 != 9]
+    assert ids(trips.batches(label="failure", shard=(1, 2), **options)) == ids(halves[1])
+
+    statistics = headrace.statistics(trips.path, between=options["between"])
+    numbers = statistics["id"]
+    assert (numbers.count, numbers.min, numbers.max, statistics["failure"].nulls) == (120, 10, 129, 12)
+    assert numbers.normalization == pytest.approx(
+        {"axis": None, "mean": 69.5, "variance": np.var(range(10, 130))}
+    )
 
 
 @pytest.mark.parametrize(
@@ -185,6 +202,7 @@ def with_fields(schema, **defaults):
     return schema | {"fields": schema["fields"] + added}
 
 
+@both_formats
 def test_older_shards_read_added_features_as_their_defaults(trips):
     """Live, Avro's own schema resolution supplies the defaults, so that is the judge."""
     engine = record("Engine", rpm="float")
@@ -208,16 +226,19 @@ def test_older_shards_read_added_features_as_their_defaults(trips):
         snapshots.append(headrace.snapshot(trips.ingest().path))
 
     stored = by_id(trips.stored(batch_size=5))
-    assert stored == by_id(trips.live())
+    assert stored == by_id(trips.live()) == by_id(trips.batches(batch_size=5, shuffle=True))
+    for name in ("engine.make", "grid", "note-present"):
+        assert rows(trips.batches(features=name)) == [{name: row[name]} for row in stored]
     assert [row["engine.make"] for row in stored[:6]] == [b"", "ü".encode(), b"", "ü".encode(), b"", b"new"]
     assert (stored[0]["jd"], stored[0]["grid"], stored[0]["hot"]) == (0.1, [[1, 0], []], 1)
     assert set(trips.stored(snapshot=snapshots[0]).element_spec) == {"id", "engine-present", "engine.rpm"}
     for label, labelled in [("note", range(4, 12)), ("grade", range(4))]:
-        dataset = trips.stored(features="id", label=label, batch_size=1)
-        assert (len(dataset), ids(dataset)) == (len(labelled), list(labelled))
+        for read in (trips.stored, trips.batches):
+            dataset = read(features="id", label=label, batch_size=1)
+            assert (len(dataset), ids(dataset)) == (len(labelled), list(labelled))
 
-    parsed = parse_by_hand(trips, 12)
-    assert listed(parsed["hot"]) == [1] * 8 + [0] * 4
+    if trips.file_format == "tfrecord":
+        assert listed(parse_by_hand(trips, 12)["hot"]) == [1] * 8 + [0] * 4
 
 
 def parse_by_hand(trips, count):
@@ -241,11 +262,17 @@ def test_feature_spec_reads_the_shards_with_plain_tensorflow(fleet):
     ]
 
 
-def test_on_s3(broker, topic, tmp_path, s3):
+def test_feature_spec_refuses_parquet(fleets):
+    with pytest.raises(headrace.HeadraceError, match="holds Parquet, not Examples"):
+        headrace.feature_spec(fleets("parquet").path)
+
+
+@both_formats
+def test_on_s3(trips, topic, s3):
     url = s3.new_url()
-    trips = Trips(broker, topic, tmp_path)
     trips.use_schema(TRIP, splits={"by": "car", "fractions": {"train": 0.7, "eval": 0.3}})
-    output = {"path": url, "options": s3.options, "compression": "gzip", "roll": {"records": 40}}
+    compression = {"tfrecord": "gzip", "parquet": "zstd"}[trips.file_format]
+    output = {"path": url, "options": s3.options, "compression": compression, "roll": {"records": 40}}
     trips.path = f"{url}/{topic}"
     pinned = headrace.snapshot(trips.send(range(200)).ingest(**output).path, options=s3.options)
     trips.send(range(200, 300)).ingest(**output)
@@ -259,7 +286,9 @@ def test_on_s3(broker, topic, tmp_path, s3):
     halves = [ids(stored(shard=(index, 2), shuffle=True, seed=1, **choice)) for index in (0, 0, 1)]
     assert halves[0] == halves[1] != sorted(halves[0])
     assert sorted(halves[0] + halves[2]) == sorted(ids(trips.live(**choice)))
-    assert headrace.feature_spec(trips.path, options=s3.options)["id"] == tf.io.FixedLenFeature((), tf.int64)
+    if trips.file_format == "tfrecord":
+        spec = headrace.feature_spec(trips.path, options=s3.options)
+        assert spec["id"] == tf.io.FixedLenFeature((), tf.int64)
 
     dataset, client = stored(), s3.client(trips.path)
     shard = client.list("data").collect()[0]["path"]

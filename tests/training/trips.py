@@ -6,7 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 import fastavro
-import tensorflow as tf
+import numpy as np
 
 import headrace
 from headrace.config import load_config
@@ -61,7 +61,8 @@ def encode(datum, schema=TRIP):
 class Trips:
     """Tests change `config`, or `settings`, its topic's part, before they read."""
 
-    def __init__(self, broker, topic, folder, partitions=3, **creation):
+    def __init__(self, broker, topic, folder, partitions=3, file_format="tfrecord", **creation):
+        self.file_format = file_format
         self.broker, self.topic, self.folder, self.partitions = broker, topic, folder, partitions
         self.create = partial(broker.create_topic, topic, partitions, **creation)
         self.create()
@@ -96,7 +97,7 @@ class Trips:
 
     def ingest(self, **output):
         kafka = self.config["kafka"] | {"group.protocol": "consumer"}
-        output = {"path": str(self.folder / "out"), **output}
+        output = {"path": str(self.folder / "out"), "format": self.file_format, **output}
         config = load_config(self.config | {"kafka": kafka, "output": output, "http": {"port": 0}})
         assert Service(config, until_end=True).run()
         return self
@@ -107,10 +108,17 @@ class Trips:
     def stored(self, **options):
         return headrace.shard_dataset(self.path, **options)
 
+    def batches(self, **options):
+        return headrace.read_shards(self.path, **options)
+
 
 def listed(tensor):
-    """RaggedTensor.to_list runs an op for every row."""
-    if not isinstance(tensor, tf.RaggedTensor):
+    """Of a tensor or an array. RaggedTensor.to_list runs an op for every row."""
+    if isinstance(tensor, np.ndarray):
+        return tensor.tolist()
+    if isinstance(tensor, tuple):
+        return tensor.to_list()
+    if not hasattr(tensor, "row_splits"):
         return tensor.numpy().tolist()
     values = listed(tensor.values)
     return [values[start:end] for start, end in pairwise(listed(tensor.row_splits))]

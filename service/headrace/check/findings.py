@@ -7,13 +7,13 @@ from headrace.features.batch import Batch
 
 
 class Finding(NamedTuple):
-    verdict: Literal["ok", "warning", "failed"]
+    status: Literal["ok", "warning", "failed"]
     subject: str
     text: str
     is_config_mistake: bool = False
 
 
-class Sample(NamedTuple):
+class TopicSample(NamedTuple):
     """A topic's features, and the rows that were sampled."""
 
     batch: Batch

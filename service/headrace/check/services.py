@@ -1,26 +1,36 @@
-"""Checks the broker, the registry and the store, and then each topic against those that work."""
+"""Checks the broker, the registry and the store, and then each topic if the services that it needs work."""
 
+import threading
+import time
+import uuid
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
-from headrace.check.findings import Finding, Sample, failure
+from headrace.check.findings import Finding, TopicSample, failure
 from headrace.check.topic import TopicCheck
 from headrace.config import Config, OutputConfig
 from headrace.decode.registry import Registry
 from headrace.errors import HeadraceError
 from headrace.kafka.clients import check_properties
 from headrace.kafka.cluster import Cluster
+from headrace.kafka.errors import TopicDenied
 from headrace.kafka.properties import group_id
-from headrace.kafka.trouble import TopicDenied
 from headrace.shards.stores.location import open_store
-from headrace.shards.stores.probe import probe
+from headrace.shards.stores.store import Store
 from headrace.text import counted
 
 _BROKER_TIMEOUT_SECONDS = 5
 
+# Only a few writers race, because a store may queue them behind a lock: SeaweedFS takes seconds for each.
+_WRITERS = 3
+_MAX_RACES = 20
+_RACE_SECONDS = 1
 
-def check_all(config: Config) -> Iterator[Finding | Sample]:
-    """One failure does not hide the next: all that can still be tried is."""
+
+def check_all(config: Config) -> Iterator[Finding | TopicSample]:
+    """Yield each result as it is found. After a failure, the checks that can still run do."""
     check_properties(config.kafka)
     registry = Registry(config.schema_registry) if config.schema_registry else None
     yield Finding("ok", "config", counted(len(config.topics), "topic"))
@@ -45,7 +55,7 @@ def _check_broker(cluster: Cluster) -> Generator[Finding, None, bool]:
 
 
 def _check_permissions(cluster: Cluster, group: str, topics: Iterable[str]) -> Iterator[Finding]:
-    """A sample needs no group, and an empty topic gives none, so both are asked about directly."""
+    """Ask the broker directly, since sampling uses no group and reads nothing from an empty topic."""
     for topic in topics:
         try:
             cluster.check_may_consume(group, topic)
@@ -73,9 +83,61 @@ def _check_store(output: OutputConfig | None) -> Generator[Finding, None, bool]:
         return False
     try:
         with closing(open_store(output.path, output.options)) as store:
-            probe(store)
+            check_atomic_create(store)
     except HeadraceError as error:
         yield failure("store", error)
         return False
     yield Finding("ok", "store", f"{store.location} is writable, and creates files atomically")
     return True
+
+
+def check_atomic_create(store: Store) -> None:
+    """Race several writers to create one file, and raise unless at most one wins and its bytes stay.
+
+    Every commit relies on create-if-absent, and some S3-compatible stores accept the condition but ignore it.
+    The check leaves no file or folder behind.
+    """
+    deadline = time.monotonic() + _RACE_SECONDS
+    with _removing_new_folders(store.local_path("")), ThreadPoolExecutor(_WRITERS) as pool:
+        for _ in range(_MAX_RACES):
+            path = f"_probe-{uuid.uuid4().hex}.tmp"
+            try:
+                _race(store, path, pool)
+            finally:
+                store.delete(path)
+            if time.monotonic() > deadline:
+                return
+
+
+def _race(store: Store, path: str, pool: ThreadPoolExecutor) -> None:
+    start = threading.Barrier(_WRITERS)
+
+    def create(writer: int) -> bool:
+        return store.create(path, bytes([writer]), scratch=f"{writer}{path}")
+
+    def run(writer: int) -> bool:
+        start.wait()
+        return create(writer)
+
+    runs = [pool.submit(run, writer) for writer in range(_WRITERS)]
+    for each in runs:
+        each.exception()  # All must end before the file is deleted.
+    winners = [bytes([writer]) for writer, each in enumerate(runs) if each.result()]
+    late_create_won = create(_WRITERS)
+    # Having no winner is allowed: a retried request is told that its own file exists.
+    if late_create_won or winners not in ([], [store.read(path)]):
+        raise HeadraceError(
+            f"{store.location} let more than one writer create the same file, so records could be lost or "
+            "doubled there. Use a store that has conditional writes (If-None-Match)"
+        )
+
+
+@contextmanager
+def _removing_new_folders(root: Path | None) -> Iterator[None]:
+    absent = [folder for folder in (root, *root.parents) if not folder.exists()] if root else []
+    try:
+        yield
+    finally:
+        for folder in absent:
+            with suppress(OSError):  # A writer has put files there since.
+                folder.rmdir()

@@ -1,25 +1,99 @@
 """Checks one topic: its messages against its settings, and both against the dataset."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from functools import partial
+from typing import Literal
 
-from headrace.check.dataset import check_dataset
-from headrace.check.findings import Finding, Sample, failure
-from headrace.check.sample import read_sample
-from headrace.config import Config, OutputConfig
+from headrace.check.findings import Finding, TopicSample, failure
+from headrace.config import Config, OutputConfig, TopicConfig
 from headrace.decode.advice import likely_framing, sample_warnings
-from headrace.decode.grace import retry_pending
+from headrace.decode.finder import retry_pending
 from headrace.decode.registry import Registry
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import HeadraceError, Reason
-from headrace.features.decoded import Decoded
+from headrace.features.batch import Decoded
 from headrace.features.feature import ReaderSchema
 from headrace.features.splits import Splitter
-from headrace.kafka.cluster import Cluster
+from headrace.ingest.recovery import check_not_past_end
+from headrace.kafka.cluster import Cluster, TopicMetadata, Watermarks
+from headrace.kafka.epochs import LeaderEpochs, UnknownEpoch
+from headrace.kafka.reader import RangeReader
 from headrace.messages import Messages
+from headrace.pipeline.policy import ErrorPolicy
+from headrace.pipeline.reassembly import Reassembler
+from headrace.shards.log.partition import PartitionLog, logged_partitions
+from headrace.shards.stores.location import open_store
 from headrace.shards.writer.dataset import DatasetWriter
 from headrace.text import counted
+
+_PARTITIONS = 3
+_OFFSETS = 100  # Enough for the pieces of the largest chunked message that the default limits allow.
+_TIMEOUT_SECONDS = 5
+
+
+def read_sample(
+    properties: Mapping[str, str], topic: str, config: TopicConfig, watermarks: Mapping[int, Watermarks]
+) -> Messages:
+    """First the oldest messages, which a new dataset meets; then the newest, from today's writers."""
+    fullest = sorted(watermarks, key=lambda each: watermarks[each].low - watermarks[each].high)[:_PARTITIONS]
+    oldest, newest = {}, {}
+    for partition in fullest:
+        low, high = watermarks[partition]
+        if config.start == "earliest":
+            # A short partition is read in one piece, so that no chunked message falls between the two.
+            oldest[partition] = (low, high if high - low <= 2 * _OFFSETS else low + _OFFSETS)
+            low = oldest[partition][1]
+        newest[partition] = (max(low, high - _OFFSETS), high)
+    return Messages.concat(_read(properties, topic, config, ranges) for ranges in (oldest, newest))
+
+
+def _read(
+    properties: Mapping[str, str], topic: str, config: TopicConfig, ranges: dict[int, tuple[int, int]]
+) -> Messages:
+    """By partition. Chunked messages are put together, and one that the range cuts through is left out."""
+    with RangeReader(properties, topic, ranges, timeout_seconds=_TIMEOUT_SECONDS) as reader:
+        messages = Messages.concat(reader)
+    by_partition = Messages.concat(messages[messages.partitions == partition] for partition in ranges)
+    return Messages.concat(each.to_decode for each in Reassembler(config, {}).feed(by_partition))
+
+
+def check_dataset(
+    output: OutputConfig, config: TopicConfig, cluster: Cluster, topic: TopicMetadata
+) -> Iterator[Finding]:
+    with closing(open_store(output.dataset_location(topic.name), output.options)) as store:
+        newest = [PartitionLog(store, partition).newest() for partition in logged_partitions(store)]
+    entries = [entry for entry in newest if entry is not None]
+    if not entries:
+        return
+    offsets = cluster.offsets(topic)  # After the log, since writers go on.
+    status: Literal["failed", "warning"] = "failed" if config.on_data_loss == "stop" else "warning"
+    behind = lost = 0
+    for entry in entries:
+        if entry.partition not in offsets.watermarks or topic.replaces(entry.topic_id):
+            raise HeadraceError(
+                f"{store.location} was written from another topic of this name: it was deleted and made "
+                "again, or this is another cluster. Write to a new output.path"
+            )
+        marks, cut = offsets.watermarks[entry.partition], None
+        with suppress(UnknownEpoch):
+            cut = cluster.find_truncation(offsets, entry.partition, LeaderEpochs.of(entry.leader_epochs))
+        if cut is not None:
+            text = (
+                f"Kafka truncated partition {entry.partition} at offset {cut}, and the dataset has reached "
+                f"{entry.next_offset}; see on_data_loss"
+            )
+            yield Finding(status, topic.name, text)
+            behind += max(0, marks.high - cut)
+        elif entry.next_offset >= 0:  # Otherwise `run` finds the partition's start again.
+            check_not_past_end(f"partition {entry.partition}", entry.next_offset, marks)
+            behind += marks.high - entry.next_offset
+            lost += max(0, marks.low - entry.needed_offset)
+    if lost:
+        text = f"retention removed {counted(lost, 'offset')} that the dataset still needed; see on_data_loss"
+        yield Finding(status, topic.name, text)
+    else:
+        yield Finding("ok", topic.name, f"the dataset is {counted(behind, 'offset')} behind the topic")
 
 
 class TopicCheck:
@@ -36,13 +110,13 @@ class TopicCheck:
         self._name, self._config, self._properties = name, config.topics[name], config.kafka
         self._cluster, self._registry, self._output = cluster, registry, output
 
-    def __iter__(self) -> Iterator[Finding | Sample]:
+    def __iter__(self) -> Iterator[Finding | TopicSample]:
         try:
             yield from self._findings()
         except HeadraceError as error:
             yield failure(self._name, error)
 
-    def _findings(self) -> Iterator[Finding | Sample]:
+    def _findings(self) -> Iterator[Finding | TopicSample]:
         topic = self._cluster.topic(self._name)
         watermarks = self._cluster.watermarks(self._name, topic.partitions)
         offsets = sum(high - low for low, high in watermarks.values())
@@ -61,8 +135,9 @@ class TopicCheck:
             )
         else:
             if decoder.reader is not None:
-                yield Sample(decoded.batch)  # First, or a long table would push the warnings out of sight.
-            yield from self._judge(decoded)
+                # First, or a long table would push the warnings out of sight.
+                yield TopicSample(decoded.batch)
+            yield from self._decoding_findings(decoded)
         advice = sample_warnings(decoder, decoded.messages)
         for warning in [*decoder.warnings, *_dropped_fields(decoder), *advice]:
             yield Finding("warning", self._name, warning)
@@ -82,10 +157,10 @@ class TopicCheck:
             writer.check(reader)
         return reader
 
-    def _judge(self, decoded: Decoded) -> Iterator[Finding]:
+    def _decoding_findings(self, decoded: Decoded) -> Iterator[Finding]:
         """A failure is what would stop `run`. Each reason is shown once, at its first message."""
         messages, faults = decoded.messages, decoded.faults
-        sampled = len(messages) - len(decoded.tombstones)
+        sampled = len(messages) - int(messages.is_tombstone.sum())
         if not sampled:
             yield Finding("warning", self._name, "there is no message to sample")
         elif len(faults) < sampled:
@@ -98,16 +173,12 @@ class TopicCheck:
             schemas_only = all(fault.reason == Reason.INCOMPATIBLE_SCHEMA for fault in faults.values())
             advice = "" if schemas_only else f" {likely_framing(messages)}"
             yield Finding("failed", self._name, f"every sampled message is bad.{advice}")
+        policy = ErrorPolicy(self._name, self._config)
         for reason in dict.fromkeys(fault.reason for fault in faults.values()):
             first, *others = (index for index, fault in faults.items() if fault.reason == reason)
-            policy = (
-                self._config.on_schema_error
-                if reason == Reason.INCOMPATIBLE_SCHEMA
-                else self._config.on_error
-            )
             place = f"partition {messages.partitions[first]}, offset {messages.offsets[first]}"
             text = f"{place}{f' and {len(others):,} more' if others else ''}: {faults[first]}"
-            yield Finding("failed" if policy == "stop" else "warning", self._name, text)
+            yield Finding("failed" if policy.action(reason) == "stop" else "warning", self._name, text)
 
 
 def _dropped_fields(decoder: TopicDecoder) -> list[str]:

@@ -24,7 +24,7 @@ _FIELDS = re.compile(
 
 @dataclass(frozen=True)
 class Group:
-    """What all the pieces of one value say about it. The body is their values, joined in order."""
+    """The header fields that all pieces of one value share. Its body is the pieces' values, in order."""
 
     id: str
     piece_count: int
@@ -42,7 +42,7 @@ class Group:
 
     @property
     def fingerprint(self) -> str:
-        """It covers more than the id, so that another value under a used id is not taken for a repeat."""
+        """A hash of every field, so that another value under a used id is not mistaken for a repeat."""
         return hashlib.blake2b(self.header(0), digest_size=_FINGERPRINT_BYTES).hexdigest()
 
     def header(self, index: int) -> bytes:
@@ -62,7 +62,7 @@ class Group:
 
 
 def parse_header(header: bytes) -> tuple[Group, int]:
-    """A piece's group, and its index there."""
+    """Return a piece's group and its index in that group. Raises a Fault."""
     if (version := _VERSION_FIELD.match(header)) and int(version[1]) > VERSION:
         detail = f"the {HEADER} header has version {int(version[1])}, which needs a newer Headrace"
         raise Fault(Reason.WRONG_FRAMING, detail)
@@ -76,7 +76,7 @@ def parse_header(header: bytes) -> tuple[Group, int]:
 
 
 def cut(body: Iterable[bytes], piece_size: int) -> Iterator[bytes]:
-    """The parts of a body as full pieces and a last one, wherever the parts themselves end."""
+    """Cut the joined parts of a body into pieces of `piece_size` bytes. The last may be shorter."""
     piece = bytearray()
     for part in body:
         rest = memoryview(part)

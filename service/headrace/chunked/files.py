@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError, Message
 
 from headrace.chunked.merging import AnyMessage, merge_serialized, merge_stored
 from headrace.chunked.protos import ChunkMetadata, MergeError
-from headrace.chunked.riegeli.reader import RecordReader
-from headrace.chunked.riegeli.writer import RecordWriter
+from headrace.chunked.riegeli.reader import RiegeliReader
+from headrace.chunked.riegeli.writer import RiegeliWriter
 from headrace.chunked.splitting import DEFAULT_CHUNK_BYTES, check_max_size, split_into
 from headrace.chunked.wire import serialize, serialize_within
 from headrace.errors import ConfigError, DamagedFile
@@ -23,7 +23,19 @@ Pruning = Message | Callable[[Any], object]
 
 
 def read(prefix: Prefix, message: AnyMessage) -> AnyMessage:
-    """Merge <prefix>.cpb into `message`, or <prefix>.pb if there is no such file."""
+    """Read a protobuf from <prefix>.cpb, or from <prefix>.pb if there is no such file.
+
+    Args:
+        prefix: The file's path, without its extension.
+        message: An empty protobuf of the type that was written. It is not cleared first.
+
+    Returns:
+        `message`, with the file merged into it.
+
+    Raises:
+        ValueError: Neither file exists.
+        HeadraceError: The file is damaged, or does not fit the message's type.
+    """
     chunked, plain = _paths(prefix)
     if chunked.exists():
         with chunked.open("rb") as file:
@@ -36,9 +48,20 @@ def read(prefix: Prefix, message: AnyMessage) -> AnyMessage:
 
 
 def read_partial(prefix: Prefix, metadata: Pruning, message: AnyMessage) -> AnyMessage:
-    """Merge part of <prefix>.cpb into `message`, reading only the chunks that pruned metadata names.
+    """Read part of a protobuf from <prefix>.cpb: only the chunks that pruned metadata names.
 
-    `metadata` is a ChunkMetadata, or a function that is given the file's own and prunes it in place.
+    Args:
+        prefix: The file's path, without its extension.
+        metadata: A ChunkMetadata, or a function that is given the file's own and prunes it in place. Remove
+            entries from any `chunked_fields`, and leave the `chunks` list whole.
+        message: An empty protobuf of the type that was written. It is not cleared first.
+
+    Returns:
+        `message`, with those chunks merged into it.
+
+    Raises:
+        ValueError: There is no .cpb file.
+        HeadraceError: The file is damaged, or does not fit the metadata or the message's type.
     """
     chunked, _ = _paths(prefix)
     if not chunked.exists():
@@ -49,22 +72,47 @@ def read_partial(prefix: Prefix, metadata: Pruning, message: AnyMessage) -> AnyM
 
 
 def read_from_bytes(data: bytes, message: AnyMessage) -> AnyMessage:
-    """Merge the contents of a .cpb file into `message`."""
+    """Read a protobuf from the contents of a .cpb file.
+
+    Args:
+        data: The whole file.
+        message: An empty protobuf of the type that was written. It is not cleared first.
+
+    Returns:
+        `message`, with the data merged into it.
+
+    Raises:
+        HeadraceError: The data is damaged, or does not fit the message's type.
+    """
     _merge_file(io.BytesIO(data), "the data", message)
     return message
 
 
 def write(prefix: Prefix, message: Message, *, max_size: int = DEFAULT_CHUNK_BYTES) -> Path:
-    """Write <prefix>.pb if the message fits in `max_size` bytes, or else <prefix>.cpb. Return the path."""
+    """Write a protobuf of any size to a file, which appears whole or not at all.
+
+    Args:
+        prefix: The file's path, without its extension.
+        message: The protobuf. It is not changed.
+        max_size: The most bytes in a chunk, as for `split`.
+
+    Returns:
+        The path written. It is <prefix>.pb if the message fits in `max_size`, and an earlier <prefix>.cpb is
+        then deleted. Otherwise it is <prefix>.cpb.
+
+    Raises:
+        ValueError: `max_size` is not from 1 to 2**31 - 1.
+        OSError: The file cannot be written.
+    """
     check_max_size(max_size)
     chunked, plain = _paths(prefix)
     if (whole := serialize_within(message, max_size)) is not None:
-        with _replacing(plain) as file:
+        with _atomic_write(plain) as file:
             file.write(whole)
         chunked.unlink(missing_ok=True)  # An earlier one would be read in place of the new file.
         return plain
-    with _replacing(chunked) as file:
-        writer = RecordWriter(file)
+    with _atomic_write(chunked) as file:
+        writer = RiegeliWriter(file)
         writer.write(serialize(split_into(writer.write, message, max_size)))
         writer.flush()
     return chunked
@@ -75,7 +123,7 @@ def _paths(prefix: Prefix) -> tuple[Path, Path]:
 
 
 def _merge_file(file: BinaryIO, name: str, message: Message, pruning: Pruning | None = None) -> None:
-    records = RecordReader(file, name)
+    records = RiegeliReader(file, name)
     metadata: Any = pruning if isinstance(pruning, Message) else _stored_metadata(records, name)
     if callable(pruning):
         pruning(metadata)
@@ -85,8 +133,8 @@ def _merge_file(file: BinaryIO, name: str, message: Message, pruning: Pruning | 
         raise MergeError(f"{name}: {error}") from None
 
 
-def _stored_metadata(records: RecordReader, name: str) -> Any:
-    """A file that is cut between two groups passes every hash, but ends with a chunk instead."""
+def _stored_metadata(records: RiegeliReader, name: str) -> Any:
+    """Read the last record. A file cut between two groups passes every hash, but ends with a chunk."""
     try:
         metadata = ChunkMetadata.FromString(records.last())
     except DecodeError:
@@ -99,14 +147,14 @@ def _stored_metadata(records: RecordReader, name: str) -> Any:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all."""
-    unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
+def _atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Open a temporary file, which replaces `path` only once it is complete."""
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        with unfinished.open("xb") as file:
+        with temporary.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        unfinished.replace(path)
+        temporary.replace(path)
     finally:
-        unfinished.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from headrace.chunked.fields import is_map, is_repeated, map_value_field
 from headrace.chunked.protos import MergeError, check_version
+from headrace.chunked.wire import is_map, is_repeated, map_value_field
 
 Chunk = bytes | memoryview | Message
-Load = Callable[[int, str | None], Chunk]
+ChunkLoader = Callable[[int, str | None], Chunk]
 """Gives a chunk by its index. It is also told the chunk's message type, unless that is a scalar."""
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
@@ -21,13 +21,25 @@ _MAX_FIELD_NUMBER = 2**29 - 1
 
 
 def merge(chunks: Sequence[Chunk], chunked_message: Any, message: AnyMessage) -> AnyMessage:
-    """Merge chunks held in memory into `message`, in the order that `chunked_message` lists them."""
+    """Merge chunks that are in memory, in the order that `chunked_message` lists them.
+
+    Args:
+        chunks: The chunks, as bytes or as messages.
+        chunked_message: The ChunkedMessage that says where each chunk belongs, as `split` returns it.
+        message: An empty protobuf of the type that was split. It is not cleared first.
+
+    Returns:
+        `message`, with the chunks merged into it.
+
+    Raises:
+        HeadraceError: A chunk is missing, or does not fit the message's type.
+    """
     merger = _Merger(lambda index, _: chunks[index], len(chunks), in_path_order=False)
     merger.merge(chunked_message, message, depth=0)
     return message
 
 
-def merge_stored(metadata: Any, load: Load, message: Message) -> None:
+def merge_stored(metadata: Any, load: ChunkLoader, message: Message) -> None:
     """Merge the chunks that a ChunkMetadata names. Each is loaded only when it is needed."""
     check_version(metadata)
     _Merger(load, len(metadata.chunks), in_path_order=True).merge(metadata.message, message, depth=0)
@@ -41,42 +53,42 @@ def merge_serialized(data: bytes | memoryview, message: Message, name: str) -> N
 
 
 @dataclass(frozen=True)
-class _Place:
-    """A singular field of `owner`, or the element of a list or map that `at` picks."""
+class _FieldRef:
+    """A singular field of `owner`, or one element of a list or map."""
 
     owner: Any
     field: Any
-    at: Any = None
+    key_or_index: Any = None
 
     @property
     def value_field(self) -> Any:
         return map_value_field(self.field) if is_map(self.field) else self.field
 
     def message(self) -> Any:
-        """The message here, which is created if it is missing."""
+        """Return the message that this refers to, and create it if it is missing."""
         if self.value_field.message_type is None:
             raise MergeError(f"a path goes on past {self.field.full_name}, which is not a message")
         value = getattr(self.owner, self.field.name)
-        if self.at is None:
+        if self.key_or_index is None:
             value.SetInParent()
             return value
-        return value.add() if self._is_past_the_end(value) else value[self.at]
+        return value.add() if self._is_past_the_end(value) else value[self.key_or_index]
 
     def assign(self, scalar: Any) -> None:
-        if self.at is None:
+        if self.key_or_index is None:
             setattr(self.owner, self.field.name, scalar)
         elif self._is_past_the_end(values := getattr(self.owner, self.field.name)):
             values.append(scalar)
         else:
-            values[self.at] = scalar
+            values[self.key_or_index] = scalar
 
     def _is_past_the_end(self, values: Any) -> bool:
-        return not is_map(self.field) and self.at == len(values)
+        return not is_map(self.field) and self.key_or_index == len(values)
 
 
 @dataclass(frozen=True)
 class _Merger:
-    load: Load
+    load: ChunkLoader
     chunk_count: int
     in_path_order: bool
 
@@ -87,11 +99,11 @@ class _Merger:
             if not entry.field_tag:
                 self._merge_own_chunk(entry.message, target)
                 continue
-            place, place_depth = _follow(iter(entry.field_tag), target, depth)
-            if place.value_field.message_type is None:
-                self._assign(entry.message, place)
+            ref, ref_depth = _follow_path(iter(entry.field_tag), target, depth)
+            if ref.value_field.message_type is None:
+                self._assign(entry.message, ref)
             else:
-                self.merge(entry.message, place.message(), place_depth)
+                self.merge(entry.message, ref.message(), ref_depth)
 
     def _merge_own_chunk(self, node: Any, target: Any) -> None:
         if not node.HasField("chunk_index"):
@@ -104,14 +116,14 @@ class _Merger:
             chunk = chunk.SerializePartialToString()
         merge_serialized(chunk, target, name)
 
-    def _assign(self, node: Any, place: _Place) -> None:
+    def _assign(self, node: Any, ref: _FieldRef) -> None:
         if not node.HasField("chunk_index"):
-            raise MergeError(f"the path to {place.field.full_name} names no chunk")
+            raise MergeError(f"the path to {ref.field.full_name} names no chunk")
         chunk = self._chunk(node, None)
         try:
-            place.assign(_scalar(bytes(chunk), place.value_field))  # type: ignore[arg-type]
+            ref.assign(_scalar(bytes(chunk), ref.value_field))  # type: ignore[arg-type]
         except (ValueError, TypeError, KeyError):
-            raise MergeError(f"chunk {node.chunk_index} is not a value for {place.field.full_name}") from None
+            raise MergeError(f"chunk {node.chunk_index} is not a value for {ref.field.full_name}") from None
 
     def _chunk(self, node: Any, type_name: str | None) -> Chunk:
         if node.chunk_index >= self.chunk_count:
@@ -128,26 +140,26 @@ def _step_order(step: Any) -> tuple[Any, ...]:
     return step.field, step.index, key.s, key.boolean, key.ui32, key.ui64, key.i32, key.i64
 
 
-def _follow(steps: Iterator[Any], target: Any, depth: int) -> tuple[_Place, int]:
-    """Where a path that is not empty ends, and how deep that is."""
-    place = _step_into(target, next(steps), steps)
+def _follow_path(steps: Iterator[Any], target: Any, depth: int) -> tuple[_FieldRef, int]:
+    """Return the field at the end of a path, and its depth. The path must not be empty."""
+    ref = _step_into(target, next(steps), steps)
     while (depth := depth + 1) <= MAX_DEPTH:
         if (step := next(steps, None)) is None:
-            return place, depth
-        place = _step_into(place.message(), step, steps)
+            return ref, depth
+        ref = _step_into(ref.message(), step, steps)
     raise MergeError(f"a path nests deeper than the limit of {MAX_DEPTH}")
 
 
-def _step_into(owner: Any, step: Any, rest: Iterator[Any]) -> _Place:
+def _step_into(owner: Any, step: Any, rest: Iterator[Any]) -> _FieldRef:
     if step.WhichOneof("kind") != "field":
         raise MergeError(f"a path has an index or key where a field of {owner.DESCRIPTOR.full_name} belongs")
     field = owner.DESCRIPTOR.fields_by_number.get(step.field) if step.field <= _MAX_FIELD_NUMBER else None
     if field is None:
         raise MergeError(f"{owner.DESCRIPTOR.full_name} has no field {step.field}")
     if not is_repeated(field):
-        return _Place(owner, field)
+        return _FieldRef(owner, field)
     pick = _key if is_map(field) else _index
-    return _Place(owner, field, pick(next(rest, None), field, getattr(owner, field.name)))
+    return _FieldRef(owner, field, pick(next(rest, None), field, getattr(owner, field.name)))
 
 
 def _index(step: Any, field: Any, values: Any) -> int:

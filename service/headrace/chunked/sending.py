@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
-from confluent_kafka import Message as KafkaMessage
 from google.protobuf.message import Message
 
 from headrace.chunked import envelope
@@ -32,28 +31,42 @@ def produce(
     group_id: str | None = None,
     max_size: int = DEFAULT_PIECE_BYTES,
 ) -> None:
-    """Send a protobuf, or a value that is already encoded, and wait until Kafka has all of it.
+    """Send a value of any size to Kafka, in pieces if need be, and wait until Kafka has acknowledged them.
 
-    What fits in `max_size` bytes goes as one ordinary message. With a `group_id`, sending the same value
-    again is harmless, because readers drop the repeat.
+    `headrace run` and `kafka_dataset` join the pieces into one message again.
+
+    Args:
+        producer: A `confluent_kafka.Producer`.
+        topic: The topic. It must not use log compaction, since the pieces share a key.
+        message: A protobuf, or the bytes of a complete value in any format and framing.
+        key: The key of every piece. Without one, pieces are keyed by their group's id.
+        headers: Headers for every piece, as a mapping or as (name, value) pairs.
+        group_id: A name for this send: 1 to 128 ASCII letters, digits and `._:-`. Give one if you may call
+            again after a failure: readers drop a repeat with the same value, id and `max_size`.
+        max_size: The most bytes in a piece. A value that fits goes as one ordinary message, unless it has
+            a `group_id`.
+
+    Raises:
+        ValueError: `group_id` or `max_size` is invalid.
+        HeadraceError: A piece could not be delivered.
     """
     check_max_size(max_size)
     if group_id is not None and not envelope.GROUP_ID.fullmatch(group_id):
         raise ConfigError(f"group_id takes 1 to 128 letters, digits and . _ : - but is {group_id!r}")
     own_headers = list(headers.items() if isinstance(headers, Mapping) else headers)
     value = serialize_within(message, max_size) if isinstance(message, Message) else message
-    delivery = _Delivery(producer, topic)
+    sender = _PartitionSender(producer, topic)
     if value is not None and len(value) <= max_size and group_id is None:
-        delivery.send(value, key, own_headers)
+        sender.send(value, key, own_headers)
     else:
         group_id = group_id or uuid.uuid4().hex
         for header, piece in pieces(message if value is None else value, group_id, max_size):
-            delivery.send(piece, key or group_id, [*own_headers, (envelope.HEADER, header)])
-    delivery.wait()
+            sender.send(piece, key or group_id, [*own_headers, (envelope.HEADER, header)])
+    sender.wait()
 
 
 def pieces(message: Message | bytes, group_id: str, max_size: int) -> Iterator[tuple[bytes, bytes]]:
-    """The envelope header and the value of each Kafka message in a group."""
+    """Yield the envelope header and the value of each Kafka message in a group."""
     body = split_body(message, max_size) if isinstance(message, Message) else [message]
     manifest_size = len(body[-1]) if isinstance(message, Message) else 0
     group = envelope.Group.of(group_id, body, manifest_size, max_size)
@@ -61,7 +74,7 @@ def pieces(message: Message | bytes, group_id: str, max_size: int) -> Iterator[t
         yield group.header(index), piece
 
 
-class _Delivery:
+class _PartitionSender:
     """Keeps messages on the partition of the first, whatever the partitioner, even if the topic grows."""
 
     def __init__(self, producer: Producer, topic: str) -> None:
@@ -72,8 +85,8 @@ class _Delivery:
     def send(self, value: bytes, key: str | bytes | None, headers: list[Any]) -> None:
         if self._sent == 1:
             self.wait()
-        place: dict[str, Any] = {"partition": self._reports[0][1]} if self._sent else {}
-        while not self._enqueue(value=value, key=key, headers=headers, **place):
+        partition: dict[str, Any] = {"partition": self._reports[0][1]} if self._sent else {}
+        while not self._enqueue(value=value, key=key, headers=headers, **partition):
             self._producer.poll(_POLL_SECONDS)
         self._sent += 1
 
@@ -87,7 +100,7 @@ class _Delivery:
 
     def _enqueue(self, **message: Any) -> bool:
         try:
-            self._producer.produce(self._topic, on_delivery=self._report, **message)
+            self._producer.produce(self._topic, on_delivery=self._on_delivery, **message)
         except BufferError:
             if not len(self._producer):
                 raise self._failure("the producer's queue is smaller than one piece") from None
@@ -96,8 +109,8 @@ class _Delivery:
             raise self._failure(error.args[0].str()) from error
         return True
 
-    def _report(self, error: KafkaError | None, message: KafkaMessage) -> None:
-        self._reports.append((error, message.partition()))
+    def _on_delivery(self, error: KafkaError | None, delivered: Any) -> None:
+        self._reports.append((error, delivered.partition()))
 
     def _failure(self, cause: str) -> HeadraceError:
         return HeadraceError(f"could not send to {self._topic}: {cause}")

@@ -7,8 +7,8 @@ from typing import Any
 from google.protobuf.message import Message
 
 from headrace.chunked import wire
-from headrace.chunked.fields import is_map, is_repeated, is_text_or_bytes, map_key_member, map_value_field
 from headrace.chunked.protos import BYTES_CHUNK, MESSAGE_CHUNK, new_metadata
+from headrace.chunked.wire import is_map, is_repeated, is_text_or_bytes, map_key_member, map_value_field
 from headrace.errors import ConfigError
 
 DEFAULT_CHUNK_BYTES = 64 * 2**20
@@ -17,15 +17,24 @@ _MAX_NUMBER_BYTES = 21  # The longest tag, length and varint.
 _MAX_DEPTH = 45  # A level takes two in the metadata, which parsers read to a depth of 100.
 _SAFE_KEYS = range(-(2**31), 2**31)  # TensorFlow cuts an integer key in a path to 32 bits.
 
-Path = list[dict[str, Any]]
-Store = Callable[[bytes], int]
+ChunkPath = list[dict[str, Any]]
+ChunkWriter = Callable[[bytes], int]
 """Takes the next chunk, and returns what to record as its offset."""
 
 
 def split(message: Message, *, max_size: int = DEFAULT_CHUNK_BYTES) -> tuple[list[bytes], Any]:
-    """Return the chunks and the ChunkedMessage that `merge` takes. `message` is left as it is.
+    """Split a protobuf into chunks in memory.
 
-    A chunk passes `max_size` bytes only to hold something that the format cannot divide, such as one string.
+    Args:
+        message: A protobuf of any type and size. It is not changed.
+        max_size: The most bytes in a chunk. A chunk is larger only if it holds something that the format
+            cannot divide, such as one string.
+
+    Returns:
+        The chunks, and the ChunkedMessage that says where each belongs. `merge` takes both.
+
+    Raises:
+        ValueError: `max_size` is not from 1 to 2**31 - 1.
     """
     chunks, metadata = split_in_memory(message, max_size)
     return chunks, metadata.message
@@ -34,17 +43,17 @@ def split(message: Message, *, max_size: int = DEFAULT_CHUNK_BYTES) -> tuple[lis
 def split_in_memory(message: Message, max_size: int) -> tuple[list[bytes], Any]:
     chunks: list[bytes] = []
 
-    def keep(chunk: bytes) -> int:
+    def append_chunk(chunk: bytes) -> int:
         chunks.append(chunk)
         return 0
 
-    return chunks, split_into(keep, message, max_size)
+    return chunks, split_into(append_chunk, message, max_size)
 
 
-def split_into(store: Store, message: Message, max_size: int) -> Any:
-    """Hand over each chunk as it is made, in the order that merging needs them. Return the ChunkMetadata."""
+def split_into(write_chunk: ChunkWriter, message: Message, max_size: int) -> Any:
+    """Write each chunk as it is made, in the order that merging needs them. Return the ChunkMetadata."""
     check_max_size(max_size)
-    splitter = _Splitter(store, max_size, new_metadata())
+    splitter = _Splitter(write_chunk, max_size, new_metadata())
     splitter.split(message, splitter.metadata.message, depth=0)
     return splitter.metadata
 
@@ -58,13 +67,13 @@ def check_max_size(max_size: int) -> None:
 class _Oversized:
     """A value that gets chunks of its own."""
 
-    path: Path
+    path: ChunkPath
     value: Any
 
 
 @dataclass(frozen=True)
 class _Splitter:
-    store: Store
+    write_chunk: ChunkWriter
     max_size: int
     metadata: Any
 
@@ -100,11 +109,11 @@ class _Splitter:
 
     def _add_chunk(self, node: Any, chunk: bytes, kind: int) -> None:
         node.chunk_index = len(self.metadata.chunks)
-        self.metadata.chunks.add(type=kind, size=len(chunk), offset=self.store(chunk))
+        self.metadata.chunks.add(type=kind, size=len(chunk), offset=self.write_chunk(chunk))
 
 
 def _parts(message: Any, max_size: int, may_descend: bool) -> Iterator[bytes | _Oversized]:
-    """Encodings that add up to the message, but for the values that are given as oversized."""
+    """Yield the message's fields encoded, and an _Oversized for each value that needs its own chunks."""
     for field, content in message.ListFields():
         for value, key, path in _values(field, content, max_size):
             if not (path and may_descend and not field.is_extension):
@@ -112,9 +121,8 @@ def _parts(message: Any, max_size: int, may_descend: bool) -> Iterator[bytes | _
             elif encoded := _encode_within(message, field, value, key, max_size):
                 yield encoded
             else:
-                if (
-                    "index" in path[-1]
-                ):  # Slices are merged before paths, so an empty element keeps its place.
+                # Slices are merged before paths, so an empty element keeps its place.
+                if "index" in path[-1]:
                     yield wire.encode_field(message, field, type(value)())
                 yield _Oversized(path, value)
     yield from wire.encode_unknown_fields(message)
@@ -127,9 +135,9 @@ def _encode_within(owner: Any, field: Any, value: Any, key: Any, max_size: int) 
     return encoded if len(encoded) <= max_size else None
 
 
-def _values(field: Any, content: Any, max_size: int) -> Iterator[tuple[Any, Any, Path | None]]:
+def _values(field: Any, content: Any, max_size: int) -> Iterator[tuple[Any, Any, ChunkPath | None]]:
     """Each (value, map key, path) of a field. There is no path to a value that must stay in its owner."""
-    to_field: Path = [{"field": field.number}]
+    to_field: ChunkPath = [{"field": field.number}]
     if is_map(field):
         holds_messages, member = map_value_field(field).message_type is not None, map_key_member(field)
         for key in sorted(content):

@@ -1,17 +1,48 @@
-"""Protobuf's wire format, as far as splitting needs it: the encoding of one field at a time."""
+"""Protobuf fields and their wire format, as far as splitting and merging need them."""
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, cast
 
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from headrace.chunked.fields import is_map, is_repeated, is_text_or_bytes, map_value_field
 from headrace.kernels.varint import BITS_PER_BYTE, MORE, PAYLOAD
+
+# Which member of FieldIndex.MapKey holds a key of each type.
+_KEY_MEMBERS = {
+    FieldDescriptor.CPPTYPE_STRING: "s",
+    FieldDescriptor.CPPTYPE_BOOL: "boolean",
+    FieldDescriptor.CPPTYPE_UINT32: "ui32",
+    FieldDescriptor.CPPTYPE_UINT64: "ui64",
+    FieldDescriptor.CPPTYPE_INT32: "i32",
+    FieldDescriptor.CPPTYPE_INT64: "i64",
+}
 
 WIRE_TYPE_BITS = 3
 FIXED64_BYTES = 8
 FIXED32_BYTES = 4
+
+
+def is_repeated(field: Any) -> bool:
+    # Protobuf 5 has only `label`, and protobuf 7 only `is_repeated`.
+    return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED)
+
+
+def is_map(field: Any) -> bool:
+    return field.message_type is not None and bool(field.message_type.GetOptions().map_entry)
+
+
+def is_text_or_bytes(field: Any) -> bool:
+    return bool(field.cpp_type == FieldDescriptor.CPPTYPE_STRING)
+
+
+def map_value_field(field: Any) -> Any:
+    return field.message_type.fields_by_name["value"]
+
+
+def map_key_member(field: Any) -> str:
+    return _KEY_MEMBERS[field.message_type.fields_by_name["key"].cpp_type]
 
 
 class WireType(IntEnum):
@@ -91,7 +122,7 @@ def _fill(container: Any, field: Any, value: Any, key: Any) -> None:
 
 
 def serialize(message: Any) -> bytes:
-    """Maps come out in a fixed order, so that a message sent again is recognised as a repeat."""
+    """Serialize with maps in a fixed order, so that a message sent again is recognised as a repeat."""
     return bytes(message.SerializePartialToString(deterministic=True))
 
 

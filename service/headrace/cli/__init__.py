@@ -1,20 +1,13 @@
-"""The `headrace` command. Commands import what they need when they run, so that `--help` is quick."""
+"""The entry point of the `headrace` command."""
 
 import sys
 from typing import Annotated
 
 import typer
 
-from headrace.cli.check import check
-from headrace.cli.demo import demo
-from headrace.cli.inspect import inspect
-from headrace.cli.produce import produce
-from headrace.cli.run import run
-from headrace.cli.verify import verify
-from headrace.errors import ConfigError, HeadraceError
+from headrace.cli.commands import check, demo, exit_code, inspect, produce, run, verify
+from headrace.errors import HeadraceError
 from headrace.text import printable
-
-_FAILED, _WRONG_USAGE = 1, 2
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -22,12 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # Rich's tracebacks can show local variables, which hold passwords.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo)
-app.command()(run)
-app.command()(check)
-app.command()(produce)
-app.command()(inspect)
-app.command()(verify)
+for command in (demo, run, check, produce, inspect, verify):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -44,7 +33,7 @@ def _options(
         bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version)
     ] = False,
 ) -> None:
-    """Turn Kafka topics into TensorFlow training data."""
+    """Turn Kafka topics into training data."""
 
 
 def main() -> None:
@@ -52,4 +41,4 @@ def main() -> None:
         app(prog_name="headrace")
     except HeadraceError as error:
         typer.echo("error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
-        sys.exit(_WRONG_USAGE if isinstance(error, ConfigError) else _FAILED)
+        sys.exit(exit_code(error))

@@ -1,7 +1,15 @@
 """The config file: its keys, and how it is read."""
 
 from headrace.config.load import ConfigSource, load_config
-from headrace.config.service import Compression, Config, HttpConfig, LogConfig, OutputConfig, RollConfig
+from headrace.config.service import (
+    Compression,
+    Config,
+    FileFormat,
+    HttpConfig,
+    LogConfig,
+    OutputConfig,
+    RollConfig,
+)
 from headrace.config.topic import (
     ApicurioConfig,
     ChunksConfig,
@@ -20,6 +28,7 @@ __all__ = [
     "Config",
     "ConfigSource",
     "FeaturesConfig",
+    "FileFormat",
     "HttpConfig",
     "Limits",
     "LogConfig",

@@ -1,51 +1,59 @@
-"""Reads a config from a file or a dict, lays the environment over it, and words its mistakes."""
+"""Reads a config from a YAML file or a dict, applies environment variables, and explains any errors."""
 
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from headrace.config.service import Config, topics_by_name
-from headrace.config.yaml_file import read_yaml
+from headrace.config.values import MAX_FILE_BYTES, MIB
 from headrace.errors import ConfigError
-from headrace.text import did_you_mean
+from headrace.text import byte_size, did_you_mean
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _ENV_PREFIX = "HEADRACE_"
 _ENV_NESTING = "__"
 _DOTTED_SECTIONS = ("kafka", "schema_registry")
-_MOST_MISTAKES = 1000
+_MAX_ERRORS_SHOWN = 1000
+
+# These limits keep a wrong file from taking all the time or memory there is.
+# Keys go 7 deep. The rest is room for `<<` merges, each of which counts as a level.
+_MAX_DEPTH = 100
+_MAX_EXPANDED_BYTES = 16 * MIB
+_BYTES_PER_NODE = 8  # Added to the length of its text, so that empty values count too.
+_KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 
 
 def load_config(source: ConfigSource) -> Config:
-    """Relative paths start at the file, or at the working folder for a dict."""
+    """Raises ConfigError. Relative paths start at the file's folder, or at the working folder for a dict."""
     if isinstance(source, Mapping):
         name, folder, settings = "config", Path(), dict(source)
     else:
-        name, folder, settings = str(source), Path(source).parent, read_yaml(Path(source))
+        name, folder, settings = str(source), Path(source).parent, _read_yaml(Path(source))
     if "topics" in settings:  # So that a variable for one topic of a list does not replace the list.
         settings["topics"] = topics_by_name(settings["topics"])
-    variables = _variables()
+    variables = _env_variables()
     for variable, path in variables.items():
         settings = _with_value(settings, path, os.environ[variable])
     try:
         return Config.model_validate(settings, context={"folder": folder})
     except ValidationError as error:
         # Unknown keys come first, because a misspelt one is often why another is missing.
-        mistakes = sorted(error.errors(include_url=False), key=lambda each: each["type"] != "extra_forbidden")
-        lines = [f"{name}: {_describe(each, variables)}" for each in mistakes[:_MOST_MISTAKES]]
-        if len(mistakes) > _MOST_MISTAKES:
-            lines.append(f"{name}: and {len(mistakes) - _MOST_MISTAKES:,} more")
+        errors = sorted(error.errors(include_url=False), key=lambda each: each["type"] != "extra_forbidden")
+        lines = [f"{name}: {_describe_error(each, variables)}" for each in errors[:_MAX_ERRORS_SHOWN]]
+        if len(errors) > _MAX_ERRORS_SHOWN:
+            lines.append(f"{name}: and {len(errors) - _MAX_ERRORS_SHOWN:,} more")
         raise ConfigError("\n".join(lines)) from None
 
 
-def _variables() -> dict[str, list[str]]:
-    """The environment's variables that set a key, each with the path to that key."""
+def _env_variables() -> dict[str, list[str]]:
+    """Return the environment variables that set a config key, each with the path to that key."""
     variables = {}
     for name in sorted(os.environ):
         path = name.removeprefix(_ENV_PREFIX).lower().split(_ENV_NESTING)
@@ -58,23 +66,24 @@ def _variables() -> dict[str, list[str]]:
 
 
 def _with_value(section: Any, path: list[str], value: str) -> Any:
+    """Return a copy of `section` with the key at `path` set to `value`."""
     if not path:
         return value
     section = section if isinstance(section, Mapping) else {}
-    key = next((key for key in section if _env_spelling(key) == _env_spelling(path[0])), path[0])
+    key = next((key for key in section if _env_name(key) == _env_name(path[0])), path[0])
     return {**section, key: _with_value(section.get(key), path[1:], value)}
 
 
-def _env_spelling(key: object) -> str:
+def _env_name(key: object) -> str:
     return re.sub(r"[.-]", "_", str(key)).lower()
 
 
-def _describe(error: ErrorDetails, variables: Mapping[str, list[str]]) -> str:
-    place = error["loc"]
+def _describe_error(error: ErrorDetails, variables: Mapping[str, list[str]]) -> str:
+    location = error["loc"]
     problem = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     match error["type"]:
         case "extra_forbidden":
-            place, problem = place[:-1], _unknown_key(error, variables)
+            location, problem = location[:-1], _describe_unknown_key(error, variables)
         case "missing":
             problem = "this key is needed"
         case "model_type" | "dict_type":
@@ -85,17 +94,110 @@ def _describe(error: ErrorDetails, variables: Mapping[str, list[str]]) -> str:
             problem = "a split's name is up to 64 letters, digits, - and _"
         case "literal_error":
             problem += did_you_mean(str(error["input"]).lower(), re.findall(r"'([^']+)'", problem))
-    key = ".".join(str(part) for part in place)
+    key = ".".join(str(part) for part in location)
     return f"{key}: {problem}" if key else problem
 
 
-def _unknown_key(error: ErrorDetails, variables: Mapping[str, list[str]]) -> str:
+def _describe_unknown_key(error: ErrorDetails, variables: Mapping[str, list[str]]) -> str:
     key, known = str(error["loc"][-1]), error["input"]
-    place = list(map(_env_spelling, error["loc"]))
+    location = list(map(_env_name, error["loc"]))
     setters = [
-        name for name, path in variables.items() if list(map(_env_spelling, path[: len(place)])) == place
+        name for name, path in variables.items() if list(map(_env_name, path[: len(location)])) == location
     ]
     origin = f" (from {', '.join(setters)})" if setters else ""
     return f"unknown key {key!r}{origin}" + (
         did_you_mean(key, known) or f"; the keys here are {', '.join(known)}"
     )
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is over the limit of {byte_size(MAX_FILE_BYTES)} for a config")
+        settings = yaml.load(data, _Loader)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own message quotes the line, which may hold a password.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path}, position {error.position}: {error.reason}; save it as UTF-8") from None
+    if not isinstance(settings, dict):
+        raise ConfigError(f"{path}: expected the keys kafka, output and topics")
+    return settings
+
+
+class _NodeSize(NamedTuple):
+    """The depth and size that a YAML node would have with its aliases expanded."""
+
+    depth: int
+    size_bytes: int
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for pydantic to parse. YAML would turn the password 0123 into 83."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML's own class attribute.
+        first: [resolver for resolver in resolvers if resolver[0] in _KEPT_TAGS]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._depth = 0
+        self._sizes: dict[yaml.Node, _NodeSize] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        self._check_size(_NodeSize(1, 0), event.start_mark)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        assert node is not None
+        if not isinstance(event, yaml.AliasEvent):
+            _check_keys_are_unique(node)
+            self._sizes[node] = self._measure(node)
+        elif node not in self._sizes:
+            raise _yaml_error("an alias is inside the value that it names", event.start_mark)
+        self._check_size(self._sizes[node], event.start_mark)
+        return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # What PyYAML raises for `!!int x` and the like.
+            raise _yaml_error("the value does not fit its tag", node.start_mark) from None
+
+    def _measure(self, node: yaml.Node) -> _NodeSize:
+        if isinstance(node, yaml.ScalarNode):
+            return _NodeSize(1, _BYTES_PER_NODE + len(node.value))
+        is_mapping = isinstance(node, yaml.MappingNode)
+        children = [child for pair in node.value for child in pair] if is_mapping else node.value
+        sizes = [self._sizes[child] for child in children]
+        return _NodeSize(
+            1 + max((each.depth for each in sizes), default=0),
+            _BYTES_PER_NODE + sum(each.size_bytes for each in sizes),
+        )
+
+    def _check_size(self, size: _NodeSize, mark: Any) -> None:
+        if self._depth + size.depth > _MAX_DEPTH:
+            raise _yaml_error(f"it is nested past the limit of {_MAX_DEPTH} levels", mark)
+        if size.size_bytes > _MAX_EXPANDED_BYTES:
+            limit = byte_size(_MAX_EXPANDED_BYTES)
+            raise _yaml_error(f"with its aliases written out, it is over the limit of {limit}", mark)
+
+
+def _check_keys_are_unique(node: yaml.Node) -> None:
+    seen = set()
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise _yaml_error(f"{key.value!r} is set twice", key.start_mark)
+            seen.add(key.value)
+
+
+def _yaml_error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)

@@ -7,11 +7,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ByteSize, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from headrace.config.topic import TopicConfig
-from headrace.config.values import MIB, ConfigPath, Properties, Seconds, Section, Size, beside_config
+from headrace.config.values import MIB, ConfigPath, Properties, Seconds, Section, Size, resolve_path
 from headrace.errors import ConfigError
 from headrace.text import did_you_mean
 
-Compression = Literal["none", "gzip", "zlib"]
+FileFormat = Literal["tfrecord", "parquet"]
+Compression = Literal["none", "gzip", "zlib", "snappy", "zstd"]
+
+# The first is the format's default.
+_COMPRESSIONS = {"tfrecord": ("none", "gzip", "zlib"), "parquet": ("snappy", "zstd", "none")}
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _STORE_SCHEMES = ("s3", "gs", "az")
@@ -35,7 +39,8 @@ class RollConfig(Section):
 class OutputConfig(Section):
     path: str = Field(min_length=1)
     options: Properties = Field({}, repr=False)
-    compression: Compression = "none"
+    format: FileFormat = "tfrecord"
+    compression: Compression = Field(None, validate_default=True)
     roll: RollConfig = RollConfig()
     spool_dir: ConfigPath | None = None
 
@@ -46,13 +51,23 @@ class OutputConfig(Section):
 
     @field_validator("path")
     @classmethod
-    def _locate(cls, path: str, info: ValidationInfo) -> str:
+    def _resolve_location(cls, path: str, info: ValidationInfo) -> str:
         scheme, is_url, _ = path.partition("://")
         if not is_url:
-            return str(beside_config(Path(path), info))
+            return str(resolve_path(Path(path), info))
         if scheme not in _STORE_SCHEMES:
             raise ValueError(f"use a folder, s3://, gs:// or az://, not {scheme}://")
         return path.rstrip("/")
+
+    @field_validator("compression", mode="before")
+    @classmethod
+    def _suit_format(cls, compression: Any, info: ValidationInfo) -> Any:
+        if (format := info.data.get("format")) is None:
+            return "none"  # The format's own mistake is reported.
+        *others, last = choices = _COMPRESSIONS[format]
+        if compression not in (None, *choices):
+            raise ValueError(f"{format} shards take {', '.join(others)} or {last}, not {compression!r}")
+        return compression or choices[0]
 
     def dataset_location(self, topic: str) -> str:
         return f"{self.path}/{topic}"
@@ -90,7 +105,7 @@ class Config(Section):
 
     @field_validator("kafka")
     @classmethod
-    def _protect_delivery(cls, properties: dict[str, str]) -> dict[str, str]:
+    def _check_kafka_properties(cls, properties: dict[str, str]) -> dict[str, str]:
         for key, (safe_value, reason) in _OWNED_PROPERTIES.items():
             if properties.get(key, safe_value).lower() != safe_value:
                 raise ValueError(f"remove {key}: {reason}")
@@ -98,7 +113,7 @@ class Config(Section):
 
     @field_validator("schema_registry")
     @classmethod
-    def _need_url(cls, properties: dict[str, str]) -> dict[str, str]:
+    def _require_url(cls, properties: dict[str, str]) -> dict[str, str]:
         return _require("url", properties)
 
     @field_validator("topics", mode="before")

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, field_validator, model_validator
 
-from headrace.config.values import MIB, ConfigPath, Seconds, Section, Size, listed
+from headrace.config.values import MIB, ConfigPath, Seconds, Section, Size, as_list
 from headrace.text import did_you_mean
 
 Format = Literal["avro", "protobuf", "json", "example"]
 Framing = Literal["confluent", "apicurio", "single-object", "container", "none"]
 MetadataName = Literal["partition", "offset", "timestamp", "key"]
-Globs = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Globs = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
 _FRAMINGS: dict[Format, tuple[Framing, ...]] = {
     "avro": ("confluent", "apicurio", "single-object", "container", "none"),
@@ -27,7 +27,7 @@ def _integer(value: Any) -> Any:
 
 
 class Override(Section):
-    shape: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)] | None = None
+    shape: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list)] | None = None
     dtype: Literal["int64", "float32", "float64"] | None = None
     name: Annotated[str, Field(min_length=1)] | None = None
     fill: bool | int | float | str | None = None
@@ -37,7 +37,7 @@ class FeaturesConfig(Section):
     include: Globs = ()
     exclude: Globs = ()
     doubles: Literal["float32", "float64"] = "float32"
-    metadata: Annotated[tuple[MetadataName, ...], BeforeValidator(listed)] = ()
+    metadata: Annotated[tuple[MetadataName, ...], BeforeValidator(as_list)] = ()
     overrides: dict[str, Override] = {}  # noqa: RUF012 - pydantic copies defaults.
 
 
@@ -49,7 +49,7 @@ class SplitsConfig(Section):
 
     @field_validator("fractions")
     @classmethod
-    def _add_up(cls, fractions: dict[str, float]) -> dict[str, float]:
+    def _check_fractions(cls, fractions: dict[str, float]) -> dict[str, float]:
         if not math.isclose(total := sum(fractions.values()), 1):
             raise ValueError(f"the fractions add up to {total:g}, not 1")
         if len(set(map(str.lower, fractions))) < len(fractions):
@@ -58,7 +58,7 @@ class SplitsConfig(Section):
 
 
 class ApicurioConfig(Section):
-    """Nothing in a message tells these apart. The defaults are those of Apicurio 3."""
+    """How Apicurio ids are written, which a message does not reveal. The defaults are Apicurio 3's."""
 
     id_kind: Literal["content", "global"] = "content"
     id_in: Literal["value", "header"] = "value"
@@ -80,7 +80,7 @@ class ChunksConfig(Section):
 class TopicConfig(Section):
     format: Format = "avro"
     framing: Framing = "confluent"
-    schema_paths: Annotated[tuple[ConfigPath, ...], BeforeValidator(listed)] = Field((), alias="schema")
+    schema_paths: Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)] = Field((), alias="schema")
     subject: str | None = None
     message_type: str | None = None
     apicurio: ApicurioConfig = ApicurioConfig()
@@ -100,13 +100,13 @@ class TopicConfig(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _examples_are_unframed(cls, given: Any) -> Any:
+    def _default_framing(cls, given: Any) -> Any:
         is_example = isinstance(given, dict) and given.get("format") == "example"
         return {"framing": "none", **given} if is_example else given
 
     @field_validator("start", mode="before")
     @classmethod
-    def _read_start(cls, start: Any) -> Any:
+    def _parse_start(cls, start: Any) -> Any:
         if start in ("earliest", "latest"):
             return start
         try:

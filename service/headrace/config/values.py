@@ -1,4 +1,4 @@
-"""The kinds of value that config keys take."""
+"""The types of config values, such as sizes, durations, paths and client properties."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from headrace.text import byte_size
 
 MIB = 2**20
 MAX_FILE_BYTES = 2 * MIB
-"""For a config and for each file that it takes a value from. It is twice what Kubernetes can mount."""
+"""The limit for a config, and for each file that it reads a value from: twice what Kubernetes can mount."""
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
@@ -33,9 +33,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
-        """A key with no value takes its default.
+        """Drop keys that have no value, so that they take their defaults.
 
-        Pydantic goes on to report every unknown key. Each gets the known ones as its value, for a suggestion.
+        Pydantic reports each unknown key. Its value becomes the list of known keys, to suggest one from.
         """
         if not isinstance(given, Mapping):
             return {} if given is None else given
@@ -44,12 +44,13 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if key in known and value is not None} | unknown
 
 
-def beside_config(path: Path, info: ValidationInfo) -> Path:
+def resolve_path(path: Path, info: ValidationInfo) -> Path:
+    """Make a path absolute. A relative one starts at the config file's folder."""
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).absolute()
 
 
-def _seconds(duration: Any) -> Any:
+def _parse_duration(duration: Any) -> Any:
     if not isinstance(duration, str):
         return duration
     if not duration or _DURATION_PART.sub("", duration):
@@ -58,17 +59,17 @@ def _seconds(duration: Any) -> Any:
 
 
 def _property_text(value: Any, info: ValidationInfo) -> Any:
-    """Read `{file: path}`, the form for a mounted secret, and spell other values as clients do."""
+    """Read `{file: path}`, the form for a mounted secret. Turn other values into the text clients expect."""
     if isinstance(value, Mapping):
         if set(value) != {"file"} or not isinstance(value["file"], str | os.PathLike):
             raise ValueError("expected a value, or {file: path}")
-        return _read_value(beside_config(Path(value["file"]), info))
+        return _read_value_file(resolve_path(Path(value["file"]), info))
     if isinstance(value, list):
         return ",".join(map(str, value))
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
-def _read_value(path: Path) -> str:
+def _read_value_file(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
@@ -81,25 +82,25 @@ def _read_value(path: Path) -> str:
     return text.rstrip("\r\n")
 
 
-def _find_certificates(properties: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+def _resolve_certificate_paths(properties: dict[str, str], info: ValidationInfo) -> dict[str, str]:
     def is_path(key: str, value: str) -> bool:
         return key.endswith(".location") and value != "probe"  # librdkafka's word for the system's store.
 
     return {
-        key: str(beside_config(Path(value), info)) if is_path(key, value) else value
+        key: str(resolve_path(Path(value), info)) if is_path(key, value) else value
         for key, value in properties.items()
     }
 
 
-def listed(value: Any) -> Any:
-    """Let one item stand for a list of one."""
+def as_list(value: Any) -> Any:
+    """Accept a single item in place of a list."""
     return value if isinstance(value, list | tuple) else [value]
 
 
-ConfigPath = Annotated[Path, AfterValidator(beside_config)]
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+ConfigPath = Annotated[Path, AfterValidator(resolve_path)]
+Seconds = Annotated[float, BeforeValidator(_parse_duration), Field(gt=0)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Properties = Annotated[
-    dict[str, Annotated[str, BeforeValidator(_property_text)]], AfterValidator(_find_certificates)
+    dict[str, Annotated[str, BeforeValidator(_property_text)]], AfterValidator(_resolve_certificate_paths)
 ]
 """Settings that pass through to a client. They may hold secrets, so they are never shown."""

@@ -7,40 +7,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from confluent_kafka import Message
 from numpy.typing import NDArray
 
 from headrace.decode.framing import confluent, container, single_object
 from headrace.decode.topic import TopicDecoder
-from headrace.errors import Fault
 from headrace.features.feature import DType, FeatureSet
 from headrace.messages import Headers, Messages
-from headrace.text import printable
-
-HOPELESS_MESSAGES = 1000
-"""So many bad messages before any good one mean that the settings are wrong."""
 
 _MOST_SAMPLES = 200
-_MOST_BAD_SAMPLES = 20
 _VISIBLE_SHARE_OF_RANGE = 1e-4
 _VISIBLE_ERROR = 1e-3
 _GLUE_PREFIXES = (b"\x03\x00", b"\x03\x05")
-
-
-class BadSample:
-    """The first few bad messages of a topic that has shown no good one."""
-
-    def __init__(self) -> None:
-        self._sample: list[tuple[Message, Fault]] = []
-
-    def add(self, message: Message, fault: Fault) -> None:
-        if len(self._sample) < _MOST_BAD_SAMPLES:
-            self._sample.append((message, fault))
-
-    def explain(self) -> str:
-        first, fault = self._sample[0]
-        advice = likely_framing(Messages([message for message, _ in self._sample]))
-        return f"Partition {first.partition()}, offset {first.offset()}: {printable(str(fault))}. {advice}"
 
 
 def sample_warnings(decoder: TopicDecoder, messages: Messages) -> list[str]:
@@ -63,7 +40,7 @@ def _float32_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str
     wide = FeatureSet(
         replace(each, dtype=DType.FLOAT64) if each.name in narrowed else each for each in features
     )
-    batch = decoder.pipeline(replace(decoder.reader, features=wide)).decode(messages).batch
+    batch = decoder.batch_decoder(replace(decoder.reader, features=wide)).decode(messages).batch
     for feature in wide:
         if feature.name in narrowed and (
             error := _visible_error(batch.cells(feature.name)[~batch.nulls(feature)])

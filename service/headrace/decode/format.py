@@ -1,6 +1,6 @@
 """What a format (Avro, Protobuf, JSON, Examples) gives the topic decoder."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from headrace.config import Limits
-from headrace.errors import ConfigError, Fault, Reason
-from headrace.features.batch import Batch
-from headrace.features.feature import FeatureSet
-from headrace.features.layout import Layout
+from headrace.errors import ConfigError, Fault, Reason, SchemaError
+from headrace.features.batch import Batch, Layout
+from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.kernels.jit import Ints
 from headrace.text import byte_size
 
@@ -31,7 +30,12 @@ class SchemaSource:
     message_indexes: tuple[int, ...] = ()
     """Which type in a Protobuf file, where the framing says so."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
-    """Of the registry's rules for it, which Headrace does not run."""
+    """Warnings about the registry's rules for this schema, which Headrace does not run."""
+
+
+def check_schema_size(texts: Iterable[str]) -> None:
+    if sum(map(len, texts)) > MAX_SCHEMA_BYTES:
+        raise SchemaError(f"the schema is past the limit of {byte_size(MAX_SCHEMA_BYTES)}")
 
 
 def read_schema_text(path: Path) -> str:
@@ -85,6 +89,8 @@ class Bodies:
 
 
 class Rows(NamedTuple):
+    """What one call of a BodyDecoder gives."""
+
     batch: Batch
     """The records of each body that was read and is good, in order."""
     faults: dict[int, Fault]
@@ -110,19 +116,21 @@ class Reader(Protocol):
 
     @property
     def features(self) -> FeatureSet:
-        """Every feature, in the schema's own types. Build it with features/places.py."""
+        """Every feature, in the schema's own types. features/naming.py has the rules for their names."""
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """What a row with only the `existing` features holds for each other one, if the schema says."""
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> "BodyDecoder[Any]":
-        """The layout has the chosen features, in their final types. All others are skipped."""
+        """The layout has the selected features, in their final types. All others are skipped."""
 
 
 _Plan = TypeVar("_Plan", bound=Plan)
 
 
 class BodyDecoder(Protocol[_Plan]):
+    """Compiles writer schemas into plans for one reader, and decodes bodies with them."""
+
     def compile(self, writer: SchemaSource | None) -> _Plan:
         """None means the reader's own schema. Raises SchemaError, or IncompatibleSchema."""
 
@@ -139,4 +147,38 @@ class Format(Protocol):
         """A reader from a writer's schema or, where the framing names none, from a body. Raises Fault."""
 
     def reader(self, text: str) -> Reader:
-        """The reader that a dataset pinned."""
+        """The reader whose `text` a dataset stored."""
+
+
+MAX_DROPPED_KEYS = 100
+MAX_KEY_CHARS = 200
+
+
+class DroppedKeys:
+    """The Plan of a format whose messages name their own keys.
+
+    A producer can invent keys without end, so only the first ones are remembered.
+    """
+
+    def __init__(self, declared: Iterable[str] = ()) -> None:
+        self.dropped_fields = dict.fromkeys(declared)
+        self._max_fields = len(self.dropped_fields) + MAX_DROPPED_KEYS
+
+    def add(self, name: str) -> None:
+        if len(self.dropped_fields) < self._max_fields:
+            self.dropped_fields[name[:MAX_KEY_CHARS]] = None
+
+
+_ZEROS = {DType.BYTES: "", DType.BOOL: False, DType.FLOAT32: 0.0, DType.FLOAT64: 0.0}
+
+
+def null_default(feature: Feature) -> Any:
+    """A feature's value under a null or in an empty array, in the form that `Feature.default` holds."""
+    return [] if feature.levels else _ZEROS.get(feature.dtype, 0)
+
+
+def null_in_older_rows(features: FeatureSet, existing: Collection[str]) -> Iterator[Feature]:
+    """The masks, and the features under a mask that rows with only the `existing` features lack."""
+    for feature in features:
+        if feature.is_mask or any(mask not in existing for mask in features.masks_around(feature)):
+            yield feature

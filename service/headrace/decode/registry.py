@@ -13,11 +13,10 @@ from uuid import UUID
 from confluent_kafka.schema_registry import SchemaRegistryClient, SchemaRegistryError
 
 from headrace.config import Properties, TopicConfig
-from headrace.decode.answers import Answer, parse_answer
+from headrace.decode.answers import Answer, parse_answer, rule_warnings
 from headrace.decode.format import MAX_SCHEMA_BYTES, SchemaSource
-from headrace.decode.rules import rule_warnings
 from headrace.errors import AccessDenied, ConfigError, Outage, SchemaError
-from headrace.features.places import MAX_NESTING
+from headrace.features.naming import MAX_NESTING
 from headrace.text import byte_size, did_you_mean, printable
 
 MAX_ID = 2**31 - 1

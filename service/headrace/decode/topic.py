@@ -2,26 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
 
 from headrace.config import FeaturesConfig, TopicConfig
-from headrace.decode.finder import SchemaFinder
+from headrace.decode.batch import BatchDecoder, WriterSummary
+from headrace.decode.finder import SchemaFinder, retry_pending
 from headrace.decode.format import SKIP, Format, Reader
 from headrace.decode.framing.unframe import unframe
 from headrace.decode.framing.unframed import Unframed, WriterKey
-from headrace.decode.grace import retry_pending
-from headrace.decode.pipeline import Pipeline
 from headrace.decode.registry import Registry
-from headrace.decode.writers import WriterSummary
 from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPending
-from headrace.features.batch import Batch
-from headrace.features.decoded import Decoded
+from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.evolve import with_defaults
 from headrace.features.feature import FeatureSet, ReaderSchema
-from headrace.features.layout import Layout
-from headrace.features.select import select_features
+from headrace.features.select import METADATA_TYPES, select_features
 from headrace.messages import Messages
 
 
@@ -40,15 +37,15 @@ class TopicDecoder:
         self._registry = registry if config.uses_registry else None
         self._finder = SchemaFinder(topic, config, self._registry)
         self._format = _load_format(config)
-        self._pipeline: Pipeline | None = None
+        self._decoder: BatchDecoder | None = None
 
     @property
     def layout(self) -> Layout:
-        return self._pipeline.layout if self._pipeline else Layout(FeatureSet(()))
+        return self._decoder.layout if self._decoder else Layout(FeatureSet(()))
 
     @property
     def compiles(self) -> int:
-        return self._pipeline.writers.compiles if self._pipeline else 0
+        return self._decoder.writers.compiles if self._decoder else 0
 
     @property
     def warnings(self) -> list[str]:
@@ -56,7 +53,7 @@ class TopicDecoder:
         return self._finder.warnings
 
     def writers(self) -> list[WriterSummary]:
-        return self._pipeline.writers.summaries() if self._pipeline else []
+        return self._decoder.writers.summaries() if self._decoder else []
 
     def propose(self, pinned: ReaderSchema | None, messages: Messages | None = None) -> ReaderSchema | None:
         """In order: the configured schema, the pinned one, the subject's latest, a good message's.
@@ -67,7 +64,9 @@ class TopicDecoder:
             if reader := self._format.configured():
                 return self._describe(reader, pinned, inferred=False)
             if pinned and pinned.format == self.config.format:
-                return self._describe(self._format.reader(pinned.text), pinned, pinned.inferred)
+                described = self._describe(self._format.reader(pinned.text), pinned, pinned.inferred)
+                types = described.features.logical_types | pinned.features.logical_types
+                return replace(described, features=described.features.with_logical_types(types))
             reader = retry_pending(self._subjects_latest) if messages is None else self._subjects_latest()
         except SchemaError as error:
             raise ConfigError(f"topics.{self.topic}: the reader schema cannot be used: {error}") from None
@@ -79,22 +78,22 @@ class TopicDecoder:
 
     def adopt(self, reader: ReaderSchema) -> None:
         if reader != self.reader:
-            pipeline = self.pipeline(reader)
-            pipeline.warm_up()
-            pipeline.writers.compiles += self.compiles
-            self.reader, self._pipeline = reader, pipeline
+            decoder = self.batch_decoder(reader)
+            decoder.warm_up()
+            decoder.writers.compiles += self.compiles
+            self.reader, self._decoder = reader, decoder
 
-    def pipeline(self, reader: ReaderSchema) -> Pipeline:
+    def batch_decoder(self, reader: ReaderSchema) -> BatchDecoder:
         parsed, features = self._format.reader(reader.text), reader.features
-        return Pipeline(
+        return BatchDecoder(
             self.topic, self.config, self._finder, parsed, features, reader.inferred, self._most_lookups
         )
 
     def decode(self, messages: Messages) -> Decoded:
         """Covers at least the first message, and all of them short of a great size or `most_lookups`."""
         with self._one_wait_for(messages):
-            if self._pipeline:
-                return self._pipeline.decode(messages)
+            if self._decoder:
+                return self._decoder.decode(messages)
             return self._reject_all(self._to_try(messages))
 
     @contextmanager
@@ -102,7 +101,7 @@ class TopicDecoder:
         try:
             yield
         except SchemaPending:
-            self._finder.wait_together(unframe(messages, self.config)[0])
+            self._finder.wait_together(unframe(messages, self.config))
             raise
 
     def _describe(self, reader: Reader, pinned: ReaderSchema | None, inferred: bool) -> ReaderSchema:
@@ -128,15 +127,12 @@ class TopicDecoder:
 
     def _try_each(self, messages: Messages) -> Iterator[tuple[int, Reader | Fault]]:
         """For each message but a tombstone, the reader that it would give or why it gives none."""
-        candidates: dict[WriterKey, tuple[Reader, Pipeline]] = {}
-        for index in range(len(messages)):
-            message = messages[index : index + 1]
-            unframed, tombstones, _ = unframe(message, self.config)
-            if len(tombstones):
-                continue
+        candidates: dict[WriterKey, tuple[Reader, BatchDecoder]] = {}
+        for index in np.flatnonzero(~messages.is_tombstone).tolist():
+            message = messages[index : index + 1].compact()
             try:
-                reader, pipeline = self._candidate(unframed, candidates)
-                yield index, pipeline.decode(message).faults.get(0) or reader
+                reader, decoder = self._candidate(unframe(message, self.config), candidates)
+                yield index, decoder.decode(message).faults.get(0) or reader
             except Fault as fault:
                 yield index, fault
             except SchemaError as error:
@@ -144,8 +140,8 @@ class TopicDecoder:
                 yield index, Fault(reason, str(error))
 
     def _candidate(
-        self, unframed: Unframed, known: dict[WriterKey, tuple[Reader, Pipeline]]
-    ) -> tuple[Reader, Pipeline]:
+        self, unframed: Unframed, known: dict[WriterKey, tuple[Reader, BatchDecoder]]
+    ) -> tuple[Reader, BatchDecoder]:
         if unframed.faults:
             raise unframed.faults[0]
         (key,), bodies = unframed.keys, unframed.bodies
@@ -154,7 +150,7 @@ class TopicDecoder:
                 raise Fault(source.reason, source.detail)  # The finder's own would gather tracebacks.
             reader = self._format.infer(source, bodies.data[bodies.starts[0] : bodies.ends[0]])
             features = select_features(reader.features, FeaturesConfig())
-            known[key] = reader, Pipeline(self.topic, self.config, self._finder, reader, features, True)
+            known[key] = reader, BatchDecoder(self.topic, self.config, self._finder, reader, features, True)
         return known[key]
 
     def _reject_all(self, messages: Messages) -> Decoded:
@@ -164,10 +160,17 @@ class TopicDecoder:
             if not isinstance(found, Fault):  # Its schema has only just been registered.
                 raise SchemaPending("a schema has appeared since the reader was looked for")
             faults[index] = found
-        sizes = np.array([len(value or b"") for value in messages.values], np.int64)
-        tombstones = np.flatnonzero([value is None for value in messages.values])
         no_rows, no_schemas = np.empty(0, np.int64), np.full(len(messages), SKIP)
-        return Decoded(messages, Batch.blank(self.layout), no_rows, faults, tombstones, sizes, [], no_schemas)
+        return Decoded(messages, Batch.blank(self.layout), no_rows, faults, [], no_schemas)
+
+
+def typed_features(schema: ReaderSchema) -> FeatureSet:
+    """The features, with the logical types that they lost by being stored, as far as the text says."""
+    config = TopicConfig.model_validate({"format": schema.format})
+    available = _load_format(config).reader(schema.text).features
+    metadata = {source: each for source, each in METADATA_TYPES.items() if source not in available}
+    types = metadata | available.logical_types | schema.features.logical_types
+    return schema.features.with_logical_types(types)
 
 
 def _load_format(config: TopicConfig) -> Format:

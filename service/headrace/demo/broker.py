@@ -21,16 +21,16 @@ class EmbeddedBroker:
         self._library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
         settings = ctypes.c_void_p(self._library.rd_kafka_conf_new())
         self._library.rd_kafka_conf_set(settings, b"log_level", b"0", None, ctypes.c_size_t(0))
-        self._host = ctypes.c_void_p(
+        self._client = ctypes.c_void_p(
             self._library.rd_kafka_new(_PRODUCER, settings, None, ctypes.c_size_t(0))
         )
-        self._cluster = ctypes.c_void_p(self._library.rd_kafka_mock_cluster_new(self._host, 1))
+        self._cluster = ctypes.c_void_p(self._library.rd_kafka_mock_cluster_new(self._client, 1))
         if not self._cluster:
             raise HeadraceError("the embedded broker could not listen on 127.0.0.1")
         self.address: str = self._library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode()
-        # Without a controller there are no topic ids. Older libraries have neither of these switches.
-        for switch, value in (("set_controller_id", _BROKER_ID), ("group_initial_rebalance_delay_ms", 0)):
-            if function := getattr(self._library, f"rd_kafka_mock_{switch}", None):
+        # Without a controller there are no topic ids. Older libraries have neither of these settings.
+        for setting, value in (("set_controller_id", _BROKER_ID), ("group_initial_rebalance_delay_ms", 0)):
+            if function := getattr(self._library, f"rd_kafka_mock_{setting}", None):
                 function(self._cluster, value)
 
     def __enter__(self) -> Self:
@@ -57,7 +57,7 @@ class EmbeddedBroker:
     def close(self) -> None:
         if self._cluster:
             self._library.rd_kafka_mock_cluster_destroy(self._cluster)
-            self._library.rd_kafka_destroy(self._host)
+            self._library.rd_kafka_destroy(self._client)
             self._cluster = ctypes.c_void_p()
 
     def _call(self, action: str, *arguments: int | bytes) -> None:

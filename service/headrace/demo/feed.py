@@ -10,9 +10,9 @@ from headrace.decode.registry import Registry
 from headrace.demo import telemetry
 from headrace.errors import ConfigError
 from headrace.kafka.cluster import Cluster
+from headrace.kafka.errors import NoSuchTopic
 from headrace.kafka.sender import Sender
-from headrace.kafka.trouble import NoSuchTopic
-from headrace.produce.framing import Writer, framer
+from headrace.produce.framing import BodySchema, framer
 from headrace.produce.subject import Subject
 
 MESSAGES_PER_SECOND = 200
@@ -23,7 +23,10 @@ _PRODUCER_DEFAULTS = {"message.timeout.ms": "8000"}
 
 
 def feed(config: Config, count: int | None, stop: threading.Event) -> int:
-    """Send to the config's first topic: `count` messages at once, or with None a stream until `stop`."""
+    """Send to the config's first topic, and return how many messages were sent.
+
+    It sends `count` messages at once. If `count` is None, it sends a steady stream until `stop` is set.
+    """
     topic, settings = next(iter(config.topics.items()))
     if settings.format != "avro":
         raise ConfigError(f"topics.{topic}.format: the demo's messages are Avro")
@@ -35,7 +38,7 @@ def feed(config: Config, count: int | None, stop: threading.Event) -> int:
         except NoSuchTopic:
             cluster.create_topic(topic, telemetry.PARTITIONS)
     subject = Subject(Registry(config.schema_registry), topic, settings) if config.schema_registry else None
-    frame = framer(settings, Writer(SchemaSource(json.dumps(telemetry.SCHEMA))), subject)
+    frame = framer(settings, BodySchema(SchemaSource(json.dumps(telemetry.SCHEMA))), subject)
     stream = telemetry.messages()
     with Sender(_PRODUCER_DEFAULTS | config.kafka, topic) as sender:
         while True:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import keras
 
-from headrace.training.shard_dataset import shard_dataset
+from headrace.frameworks.tensorflow.shard_dataset import shard_dataset
 
 EPOCHS = 3
 
@@ -24,14 +24,14 @@ class Score(NamedTuple):
 def train(dataset: Path) -> Score:
     keras.utils.set_random_seed(0)
     read = partial(shard_dataset, dataset, features=[*_SCALES, _MASK], label="failing")
-    model = _build()
+    model = _build_model()
     training = read(split="train", shuffle=True, seed=0, batch_size=128)
     history = model.fit(training, epochs=EPOCHS, shuffle=False, verbose=0).history
     _, accuracy = model.evaluate(read(split="eval"), verbose=0)
     return Score(history["loss"], accuracy)
 
 
-def _build() -> keras.Model:
+def _build_model() -> keras.Model:
     inputs = {name: keras.Input((), name=name) for name in _SCALES}
     inputs[_MASK] = keras.Input((), name=_MASK, dtype="bool")
     columns = [inputs[name] / scale for name, scale in _SCALES.items()]

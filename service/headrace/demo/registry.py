@@ -74,7 +74,7 @@ class EmbeddedRegistry:
         return uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(self._schemas[schema_id - 1]))
 
     def respond(self, request: Request) -> tuple[int, Any] | None:
-        """A status and a JSON body, or None to hang up."""
+        """Return an HTTP status and a JSON body, or None to close the connection without an answer."""
         path = [unquote(part) for part in urlsplit(request.target).path.strip("/").split("/")]
         try:
             found = (

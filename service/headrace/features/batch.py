@@ -1,4 +1,4 @@
-"""The one in-memory form of decoded messages."""
+"""The one in-memory form of decoded messages: a Batch, its layout, and where its rows came from."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,10 +8,79 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.errors import Fault
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.features.layout import SPAN_TYPE, Layout
-from headrace.kernels.columns import COUNT, LEVEL, PARENT, ROWS, SPLITS_SLOT, START, WORD
+from headrace.features.strings import to_objects
+from headrace.kernels import columns
+from headrace.kernels.columns import (
+    CAPACITY,
+    COUNT,
+    ITEM_BYTES,
+    KIND,
+    LEVEL,
+    PARENT,
+    ROWS,
+    SPLITS_SLOT,
+    START,
+    WIDTH,
+    WORD,
+)
 from headrace.kernels.jit import Bytes, Ints
+from headrace.messages import Messages
+
+SPAN_TYPE = np.dtype((np.int64, 2))
+
+_KINDS = {
+    DType.BOOL: columns.BOOL,
+    DType.INT32: columns.INT32,
+    DType.INT64: columns.INT64,
+    DType.FLOAT32: columns.FLOAT32,
+    DType.FLOAT64: columns.FLOAT64,
+    DType.BYTES: columns.SPAN,
+}
+
+
+class Layout:
+    """Gives each feature and array its place in the tables that kernels read (see kernels/columns.py).
+
+    Feature i has slot i. The array `features.levels[i]` is level i + 1.
+    """
+
+    def __init__(self, features: FeatureSet) -> None:
+        self.features = features
+        self.slot_by_source = {feature.source: slot for slot, feature in enumerate(features)}
+        self.level_by_source = {level.source: index for index, level in enumerate(features.levels, 1)}
+        self.paths = [self.levels_of(feature) for feature in features]
+        self.cell_types = [
+            SPAN_TYPE if feature.dtype == DType.BYTES else np.dtype(feature.dtype.value)
+            for feature in features
+        ]
+        parents: dict[int, int] = {}
+        for path in self.paths:
+            parents.update(zip(path, [columns.ROWS, *path], strict=False))
+        parent_of = [parents[level] for level in sorted(parents)]
+
+        self.slots = np.zeros((len(features) + len(parent_of), columns.SLOT_COLUMNS), np.int64)
+        self.slots[:, KIND] = [_KINDS[feature.dtype] for feature in features] + [columns.SPLIT] * len(parents)
+        self.slots[:, LEVEL] = [path[-1] if path else columns.ROWS for path in self.paths] + parent_of
+        self.slots[:, WIDTH] = np.take(columns.CELL_BYTES, self.slots[:, KIND])
+
+        self.levels = np.zeros((1 + len(parent_of), columns.LEVEL_COLUMNS), np.int64)
+        self.levels[1:, PARENT] = parent_of
+        self.levels[1:, SPLITS_SLOT] = range(len(features), len(self.slots))
+        np.add.at(self.levels[:, ITEM_BYTES], self.slots[:, LEVEL], self.slots[:, WIDTH])
+
+    def levels_of(self, feature: Feature) -> list[int]:
+        return [self.level_by_source[level.source] for level in feature.levels]
+
+    def allocate(self, capacities: Ints) -> tuple[Bytes, Ints, Ints]:
+        """Return (arena, slots, levels), empty, with room for so many items at each level."""
+        slots, levels = self.slots.copy(), self.levels.copy()
+        levels[:, CAPACITY] = capacities
+        # Whole words keep every slot aligned. The word before each is the zero that row splits start with.
+        words = -(-capacities[slots[:, LEVEL]] * slots[:, WIDTH] // columns.WORD)
+        slots[:, START] = (np.cumsum(words + 1) - words) * columns.WORD
+        return np.zeros(words.sum() + len(words), np.int64).view(np.uint8), slots, levels
 
 
 class Column(NamedTuple):
@@ -81,6 +150,15 @@ class Batch:
     def columns(self) -> dict[str, Column]:
         return {name: self._column(slot) for slot, name in enumerate(self.features.names)}
 
+    def select(self, layout: Layout) -> "Batch":
+        """Some of the features, with the masks around them. It copies nothing."""
+        levels = [ROWS, *(self.layout.level_by_source[each.source] for each in layout.features.levels)]
+        slots = [*map(self.features.index, layout.features.names), *self.levels[levels[1:], SPLITS_SLOT]]
+        selected = Batch(layout, self.arena, layout.slots.copy(), layout.levels.copy(), self.heap)
+        selected.slots[:, START] = self.slots[slots, START]
+        selected.levels[:, COUNT] = selected.levels[:, CAPACITY] = self.levels[levels, COUNT]
+        return selected
+
     def rows(self) -> Iterator[dict[str, Any]]:
         """For showing samples. It is far too slow for anything else."""
         lists = {name: column.to_list() for name, column in self.columns().items()}
@@ -105,6 +183,15 @@ class Batch:
             nulls = np.repeat(nulls, np.diff(self.row_splits(level)))
         return nulls
 
+    def fill_nulls(self, feature: Feature) -> None:
+        cells, nulls = self.cells(feature.name), self.nulls(feature)
+        if feature.dtype == DType.BYTES:
+            filler = str(feature.fill).encode()
+            cells[nulls] = len(self.heap), len(filler)
+            self.heap += filler
+        else:
+            cells[nulls] = np.array(feature.fill).astype(cells.dtype)
+
     def assign(self, values_by_name: Mapping[str, Any]) -> None:
         """Overwrite features' flat values. Bytes are added to the heap."""
         pieces, heap_size = [self.heap], len(self.heap)
@@ -127,11 +214,21 @@ class Batch:
     def _column(self, slot: int) -> Column:
         values, path = self._cells(slot), self.layout.paths[slot]
         if self.layout.cell_types[slot] == SPAN_TYPE:
-            values = _cut(self.heap, values)
+            values = to_objects(self.heap, values)
         return Column(values, tuple(map(self.row_splits, path)) if path else ())
 
 
-def _cut(heap: bytes, spans: Ints) -> NDArray[np.object_]:
-    # Two flat lists, since a list for each span would keep the garbage collector busy.
-    starts, ends = spans[:, 0].tolist(), (spans[:, 0] + spans[:, 1]).tolist()
-    return np.fromiter([heap[start:end] for start, end in zip(starts, ends, strict=True)], object, len(spans))
+@dataclass
+class Decoded:
+    """Every message gives rows, or is a fault or a tombstone. A container may also be good and give none."""
+
+    messages: Messages
+    batch: Batch
+    row_messages: Ints
+    """For each row, the index of its message. It never goes down."""
+    faults: dict[int, Fault]
+    """By message index, in order."""
+    schema_ids: list[str]
+    """The writer schemas in this batch: a registry id, a GUID or a fingerprint."""
+    message_schemas: Ints
+    """For each good message, its index into `schema_ids`."""

@@ -1,6 +1,6 @@
 """What a feature is, and the ordered set of them that a schema gives."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -17,6 +17,30 @@ class DType(StrEnum):
     FLOAT32 = "float32"
     FLOAT64 = "float64"
     BYTES = "bytes"
+
+
+WHOLE_NUMBERS = (DType.BOOL, DType.INT32, DType.INT64)
+
+
+class LogicalType(StrEnum):
+    """What bytes or whole numbers stand for. Times have Avro's names."""
+
+    TEXT = "text"
+    BOOLEAN = "boolean"
+    DATE = "date"
+    TIME_MILLIS = "time-millis"
+    TIME_MICROS = "time-micros"
+    TIMESTAMP_SECONDS = "timestamp-seconds"
+    TIMESTAMP_MILLIS = "timestamp-millis"
+    TIMESTAMP_MICROS = "timestamp-micros"
+    TIMESTAMP_NANOS = "timestamp-nanos"
+    LOCAL_TIMESTAMP_MILLIS = "local-timestamp-millis"
+    LOCAL_TIMESTAMP_MICROS = "local-timestamp-micros"
+    LOCAL_TIMESTAMP_NANOS = "local-timestamp-nanos"
+
+    @property
+    def is_time(self) -> bool:
+        return self not in (LogicalType.TEXT, LogicalType.BOOLEAN)
 
 
 @dataclass(frozen=True)
@@ -56,12 +80,24 @@ class Feature:
     default: Any = field(default=None, compare=False)
     """For a feature added to a dataset, what one row of an older shard holds wherever its older masks are
     true. Arrays are nested lists, bytes are Latin-1 text, and non-finite floats are spelt as text."""
+    logical_type: LogicalType | None = field(default=None, compare=False)
+    """Only Arrow and Parquet show it. It is no part of `to_json`, whose keys the first release fixed."""
 
-    @property
+    def with_logical_type(self, logical_type: LogicalType | None) -> Self:
+        """A number that an override has made a float stands for nothing else."""
+        fits = self.dtype == DType.BYTES if logical_type == LogicalType.TEXT else self.dtype in WHOLE_NUMBERS
+        return replace(self, logical_type=logical_type if fits else None)
+
+    @cached_property
     def shape(self) -> tuple[int, ...] | None:
         """The shape of one row's value, or None if it is ragged."""
         sizes = tuple(level.size for level in self.levels if level.size is not None)
         return sizes if len(sizes) == len(self.levels) else None
+
+    @property
+    def row_mask(self) -> str | None:
+        """The mask that says whether a row has the feature at all."""
+        return self.levels[0].mask if self.levels else self.mask
 
     @property
     def omitted_when_null(self) -> bool:
@@ -132,8 +168,21 @@ class FeatureSet:
                 name = self[name].mask
         return masks
 
+    def subset(self, names: Iterable[str]) -> "FeatureSet":
+        """The named features and the masks around them."""
+        kept = {each for name in names for each in (name, *self.masks_around(self[name]))}
+        return FeatureSet(feature for feature in self if feature.name in kept)
+
+    @property
+    def logical_types(self) -> dict[str, LogicalType]:
+        """By source, for the features that have one."""
+        return {feature.source: feature.logical_type for feature in self if feature.logical_type}
+
+    def with_logical_types(self, by_source: Mapping[str, LogicalType]) -> "FeatureSet":
+        return FeatureSet(feature.with_logical_type(by_source.get(feature.source)) for feature in self)
+
     def to_json(self) -> list[dict[str, Any]]:
-        return [_without_blanks(asdict(feature)) for feature in self]
+        return [_without_blanks(asdict(feature) | {"logical_type": None}) for feature in self]
 
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> Self:

@@ -9,18 +9,17 @@ import numpy as np
 
 from headrace.config import FeaturesConfig, Override
 from headrace.errors import ConfigError, SchemaError
-from headrace.features.feature import DType, Feature, FeatureSet, Level
-from headrace.features.places import Place
+from headrace.features.feature import WHOLE_NUMBERS, DType, Feature, FeatureSet, Level, LogicalType
+from headrace.features.naming import FieldPath
 from headrace.text import counted, did_you_mean
 
 METADATA_PREFIX = "kafka-"
+METADATA_TYPES = {f"{METADATA_PREFIX}timestamp": LogicalType.TIMESTAMP_MILLIS}
 
-_WHOLE_NUMBERS = (DType.BOOL, DType.INT32, DType.INT64)
 
-
-def select_features(natural: FeatureSet, config: FeaturesConfig) -> FeatureSet:
-    """The features of a dataset. They have the types of an Example, with masks as booleans."""
-    kept = [*_kept(natural, config.include, config.exclude), *_metadata(config.metadata)]
+def select_features(available: FeatureSet, config: FeaturesConfig) -> FeatureSet:
+    """Return a dataset's features. They have the types of an Example, except that masks are booleans."""
+    kept = [*_included(available, config.include, config.exclude), *_metadata_features(config.metadata)]
     if config.exclude and not kept:
         raise ConfigError("features.exclude: it leaves no feature")
     names = [feature.name for feature in kept]
@@ -29,13 +28,15 @@ def select_features(natural: FeatureSet, config: FeaturesConfig) -> FeatureSet:
             raise ConfigError(f"features.overrides: there is no feature {name!r}{did_you_mean(name, names)}")
     sizes = _array_sizes(kept, config.overrides)
     try:
-        return FeatureSet(_renamed(_typed(feature, config), sizes, config.overrides) for feature in kept)
+        return FeatureSet(
+            _with_names_and_sizes(_with_dtype(feature, config), sizes, config.overrides) for feature in kept
+        )
     except SchemaError as clash:
         raise ConfigError(f"features: {clash}") from None
 
 
 def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str]:
-    """The names that any glob matches. A glob that matches nothing is a mistake in `key`."""
+    """Return the names that any glob matches. One that matches nothing raises a ConfigError about `key`."""
     names, matched = features.names, set()
     for pattern in patterns:
         hits = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
@@ -46,31 +47,31 @@ def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str
     return matched
 
 
-def _kept(natural: FeatureSet, include: Sequence[str], exclude: Sequence[str]) -> list[Feature]:
-    """Masks follow their values, so that a null never passes for a zero."""
-    included = matching(natural, include, "features.include")
-    covering = {mask for feature in natural for mask in natural.masks_around(feature)}
-    wanted = included if include else set(natural.names) - covering
-    wanted -= matching(natural, exclude, "features.exclude")
-    needed = {mask for name in wanted for mask in natural.masks_around(natural[name])}
+def _included(available: FeatureSet, include: Sequence[str], exclude: Sequence[str]) -> list[Feature]:
+    """Apply `include` and `exclude`. Masks stay with their values, so that no null is taken for a zero."""
+    included = matching(available, include, "features.include")
+    covering = {mask for feature in available for mask in available.masks_around(feature)}
+    wanted = included if include else set(available.names) - covering
+    wanted -= matching(available, exclude, "features.exclude")
+    needed = {mask for name in wanted for mask in available.masks_around(available[name])}
     for pattern in exclude:
-        if matching(natural, [pattern], "features.exclude") <= needed:
+        if matching(available, [pattern], "features.exclude") <= needed:
             raise ConfigError(
                 f"features.exclude: {pattern!r} matches only masks, which stay with their values"
             )
-    return [feature for feature in natural if feature.name in wanted or feature.name in needed]
+    return [feature for feature in available if feature.name in wanted or feature.name in needed]
 
 
-def _metadata(names: Sequence[str]) -> Iterator[Feature]:
+def _metadata_features(names: Sequence[str]) -> Iterator[Feature]:
     for name in dict.fromkeys(names):
-        place = Place(METADATA_PREFIX + name)
+        path = FieldPath(METADATA_PREFIX + name)
         if name == "key":
-            yield from (place.mask_feature(), place.present().feature(DType.BYTES))
+            yield from (path.mask_feature(), path.present().feature(DType.BYTES))
         else:
-            yield place.feature(DType.INT64)
+            yield path.feature(DType.INT64, METADATA_TYPES.get(path.name))
 
 
-def _typed(feature: Feature, config: FeaturesConfig) -> Feature:
+def _with_dtype(feature: Feature, config: FeaturesConfig) -> Feature:
     override = config.overrides.get(feature.name, Override())
     key = f"features.overrides.{feature.name}"
     if feature.is_mask:
@@ -79,18 +80,18 @@ def _typed(feature: Feature, config: FeaturesConfig) -> Feature:
         return feature
     dtype = feature.dtype
     if override.dtype:
-        if dtype == DType.BYTES or (override.dtype == "int64" and dtype not in _WHOLE_NUMBERS):
+        if dtype == DType.BYTES or (override.dtype == "int64" and dtype not in WHOLE_NUMBERS):
             raise ConfigError(f"{key}.dtype: {dtype} values cannot become {override.dtype}")
         dtype = DType(override.dtype)
-    elif dtype in _WHOLE_NUMBERS:
+    elif dtype in WHOLE_NUMBERS:
         dtype = DType.INT64
     elif dtype == DType.FLOAT64 and not feature.exact:
         dtype = DType(config.doubles)
-    typed = replace(feature, dtype=dtype)
-    return typed if override.fill is None else replace(typed, fill=_fill(typed, override, key))
+    typed = replace(feature, dtype=dtype).with_logical_type(feature.logical_type)
+    return typed if override.fill is None else replace(typed, fill=_parse_fill(typed, override, key))
 
 
-def _fill(feature: Feature, override: Override, key: str) -> int | float | str:
+def _parse_fill(feature: Feature, override: Override, key: str) -> int | float | str:
     padded = override.shape and any(level.mask for level in feature.levels)
     if feature.mask is None and not padded:
         raise ConfigError(f"{key}.fill: this feature has no null values to fill")
@@ -106,7 +107,7 @@ def _fill(feature: Feature, override: Override, key: str) -> int | float | str:
 
 
 def _array_sizes(features: list[Feature], overrides: dict[str, Override]) -> dict[str, int]:
-    """A shape belongs to the arrays, so features that share an array share its size."""
+    """Return the size that `shape` overrides give each array. Features in one array share its size."""
     sizes: dict[str, int] = {}
     for feature in features:
         shape = overrides.get(feature.name, Override()).shape
@@ -121,7 +122,7 @@ def _array_sizes(features: list[Feature], overrides: dict[str, Override]) -> dic
     return sizes
 
 
-def _renamed(feature: Feature, sizes: dict[str, int], overrides: dict[str, Override]) -> Feature:
+def _with_names_and_sizes(feature: Feature, sizes: dict[str, int], overrides: dict[str, Override]) -> Feature:
     def rename(name: str) -> str:
         """A feature's own masks and arrays follow its new name."""
         stem = name.removesuffix("-present")

@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace.config.topic import SplitsConfig
 from headrace.errors import ConfigError
-from headrace.features.decoded import Decoded
+from headrace.features.batch import Decoded
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.kernels.jit import Bytes, Ints, as_bytes, helper, kernel
 from headrace.kernels.memory import load
@@ -42,14 +42,14 @@ class Splitter:
         return self._of_integers(decoded.messages.partitions[indexes], decoded.messages.offsets[indexes])
 
     def _by_key(self, decoded: Decoded) -> tuple[Ints, np.ndarray]:
-        keys = decoded.messages.keys
+        keys = decoded.messages.keys.tolist()
         nulls = np.zeros(len(keys), np.bool_)
         if None in keys:
             nulls[:] = [key is None for key in keys]
             keys = [key or b"" for key in keys]
-        lengths = np.fromiter(map(len, keys), np.int64, len(keys))  # type: ignore[arg-type]
+        lengths = np.fromiter(map(len, keys), np.int64, len(keys))
         spans = np.column_stack([np.cumsum(lengths) - lengths, lengths])
-        splits = self._of_spans(b"".join(keys), spans)  # type: ignore[arg-type]
+        splits = self._of_spans(b"".join(keys), spans)
         return splits[decoded.row_messages], nulls[decoded.row_messages]
 
     def _by_feature(self, decoded: Decoded, feature: Feature) -> tuple[Ints, np.ndarray]:

@@ -1,40 +1,32 @@
-"""This process as a member of the consumer group: what it is assigned, and where it fetches."""
+"""This process as a member of the consumer group: it gives each partition its messages and its rebalances."""
 
 import logging
-import math
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, wait
 from functools import partial
-from itertools import groupby
-from typing import cast
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
-
-from headrace.errors import HeadraceError, Outage
+from headrace.config import Config
+from headrace.errors import Outage
+from headrace.ingest.outages import Outages
 from headrace.ingest.partition import Partition
-from headrace.ingest.topic import Surroundings, Topic
-from headrace.kafka.clients import open_member
-from headrace.kafka.cluster import Key
-from headrace.kafka.epochs import NO_EPOCH
-from headrace.kafka.events import split_events
-from headrace.kafka.fetch_size import FetchSize
-from headrace.kafka.properties import member_properties
-from headrace.kafka.trouble import NOT_THERE, GroupDenied, InstanceIdInUse, NoSuchGroup, Trouble, translate
-from headrace.kafka.truncation import is_truncation
-from headrace.messages import estimated_bytes
+from headrace.ingest.topic import Topic
+from headrace.ingest.writer import State
+from headrace.kafka import group
+from headrace.kafka.errors import InstanceIdInUse, NoSuchGroup, TopicDenied
+from headrace.kafka.messages import Key
+from headrace.kafka.properties import group_id
+from headrace.monitor.monitor import Monitor
 from headrace.monitor.state import Rebalance
-from headrace.text import printable
+from headrace.retry import Clock
 
 # Each batch has a fixed cost that about 500 small messages would equal, so polls are large.
 _POLL_BYTES = 4 * 2**20
 # A partition keeps its share of a poll while it waits, so polls shrink as those shares near this total.
 _WAITING_BYTES = 32 * 2**20
 _LEAST_POLL_BYTES = 2**16
-_FETCHER_START_SECONDS = 2
 _REJOIN_SECONDS = 1
-
-# librdkafka reports these and then goes on past the messages, which would be lost without a trace.
-_UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED)
 
 _INSTANCE_ID_IN_USE = (
     "another member holds this group.instance.id. After a crash, that ends with the old member's session. "
@@ -46,257 +38,175 @@ logger = logging.getLogger(__name__)
 
 class Member:
     def __init__(
-        self, around: Surroundings, topics: dict[str, Topic], hand_over: Callable[[list[Partition]], None]
+        self,
+        config: Config,
+        topics: Mapping[str, Topic],
+        offsets: group.GroupOffsets,
+        outages: Outages,
+        monitor: Monitor,
+        stopping: threading.Event,
+        clock: Clock,
     ) -> None:
-        """`hand_over` commits what partitions hold, while they are still this member's."""
         self.partitions: dict[Key, Partition] = {}
-        self.has_joined = False
-        self._around, self._topics, self._hand_over = around, topics, hand_over
-        self._paused: set[Key] = set()
-        self._reassign_at: dict[Key, float] = {}
-        """For partitions in which the consumer cannot seek."""
-        self._may_rejoin = True
+        self._properties, self._group = config.kafka, group_id(config)
+        self._revoke_seconds = config.shutdown_timeout_seconds
+        self._topics, self._offsets, self._outages, self._monitor = topics, offsets, outages, monitor
+        self._stopping, self._clock = stopping, clock
+        self._has_joined, self._may_rejoin = False, True
+        self._fetched_topics: set[str] = set()
         self._message_bytes: int | None = None
-        strategy = member_properties(around.config.kafka, around.group).get("partition.assignment.strategy")
-        self._is_eager = strategy is not None and "cooperative" not in strategy
-        self._join()
-        logger.info("Joining group %s", around.group)
+        self._consumer = self._join()
+        logger.info("Joining group %s", self._group)
+
+    @property
+    def has_joined(self) -> bool:
+        return self._has_joined
 
     def poll(self, timeout_seconds: float) -> None:
-        """Give each partition its messages."""
         try:
-            self._poll(timeout_seconds)
+            with self._monitor.polling():
+                events = self._consumer.poll(self._poll_size(), timeout_seconds)
+            if runs := [event.messages for event in events if isinstance(event, group.Fetched)]:
+                self._message_bytes = sum(run.memory_bytes for run in runs) // sum(map(len, runs))
+            for event in events:
+                self._handle(event)
         except NoSuchGroup:
             if not self._may_rejoin:  # Joining makes the group, so something else is wrong with its name.
                 raise
-            logger.warning("Group %s was deleted", self._around.group)
+            logger.warning("Group %s was deleted", self._group)
             self._may_rejoin = False
             self._rejoin()
         except InstanceIdInUse:
-            self._around.watch.is_group_refusing = True
-            self._around.outages.failed(Outage("broker", _INSTANCE_ID_IN_USE))
-            if not self._around.stopping.wait(_REJOIN_SECONDS):
+            self._outages.group_refused(Outage("broker", _INSTANCE_ID_IN_USE))
+            if not self._stopping.wait(_REJOIN_SECONDS):
                 self._rejoin()
 
-    def steer(self) -> None:
+    def sync_fetch_positions(self) -> None:
         """Pause the partitions that cannot take messages, and send the others to their own offsets."""
-        offsets = {key: partition.fetch_offset for key, partition in self.partitions.items()}
-        self._pause([key for key, offset in offsets.items() if offset is None])
-        moving = [
-            key for key, offset in offsets.items() if offset is not None and not self.partitions[key].in_step
-        ]
-        if moving:
-            self._resume(moving)  # First, since only a seek wakes a fetcher, which idles for 1 s.
-            self._pause([key for key in moving if not self._seek(self.partitions[key])])
-            self._assign_again(
-                [key for key in moving if self._reassign_at.get(key, math.inf) < time.monotonic()]
-            )
-        self.send_hints()
+        reading = {key: each for key, each in self.partitions.items() if each.state is State.READING}
+        self._consumer.pause(self.partitions.keys() - reading.keys())
+        if positions := {key: each.fetch_position for key, each in reading.items() if not each.is_positioned}:
+            for key in self._consumer.seek(positions):
+                self.partitions[key].on_seek()
+            for key in self._consumer.reassign_stuck(positions):
+                self.partitions[key].on_position_lost()
+        self._offsets.send(self._consumer)
 
-    def send_hints(self) -> None:
-        if not self._trouble.fatal:
-            self._around.hints.send(self._consumer)
+    def commit(self, partitions: Iterable[Partition], deadline: float) -> list[Partition]:
+        """Commit what the partitions have written so far. Return those that the store failed or kept waiting.
 
-    def close(self) -> None:
-        """Leave the group. With the broker away, this can block for as long as a session lasts."""
-        self._consumer.close()
+        A partition that another writer has fenced is not among them: its messages are that writer's now.
+        """
+        holding = [each for each in partitions if each.read_offset is not None]
+        for partition in holding:
+            partition.commit_now()
+        while (
+            commits := [c for each in holding if (c := each.oldest_commit)]
+        ) and time.monotonic() < deadline:
+            wait(commits, deadline - time.monotonic(), FIRST_COMPLETED)
+            for partition in holding:
+                partition.collect_commits()
+        self._offsets.send(self._consumer)
+        return [each for each in holding if each.oldest_commit or each.store_has_failed]
 
     def release(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
             partition.release()
             del self.partitions[partition.key]
-            self._paused.discard(partition.key)
-            self._fetch_size.dismiss([partition.key])
-            self._reassign_at.pop(partition.key, None)
+            self._consumer.forget(partition.key)
 
-    def _join(self) -> None:
-        self._trouble = Trouble()
-        self._consumer = open_member(self._around.config.kafka, self._around.group, self._trouble)
-        self._fetch_size = FetchSize(self._consumer, self._around.config.kafka)
-        self._consumer.subscribe(
-            list(self._topics), on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
-        )
+    def close(self) -> None:
+        """Leave the group. With the broker away, this can block for as long as a session lasts."""
+        self._consumer.close()
+
+    def on_assign(self, keys: list[Key]) -> None:
+        for name, index in keys:
+            topic = self._topics[name]
+            partition = Partition(topic, index, topic.sink, self._offsets, self._outages, self._clock)
+            self.partitions[name, index] = partition
+        self._consumer.assign(keys)
+        self._has_joined = self._may_rejoin = True
+        self._outages.group_joined()
+        self._rebalanced("assigned", keys)
+
+    def on_revoke(self, keys: list[Key]) -> None:
+        partitions = self._owned(keys)
+        try:
+            for partition in self.commit(partitions, time.monotonic() + self._revoke_seconds):
+                logger.warning(
+                    "%s: could not commit; its next owner will read those messages again", partition
+                )
+        finally:
+            self.release(partitions)
+        self._rebalanced("revoked", keys if partitions else [])
+
+    def on_lost(self, keys: list[Key]) -> None:
+        partitions = self._owned(keys)
+        self.release(partitions)  # Another member may be writing these offsets already.
+        self._rebalanced("lost", keys if partitions else [])
+
+    def _join(self) -> group.GroupConsumer:
+        return group.GroupConsumer(self._properties, self._group, list(self._topics), self, self._end_offset)
 
     def _rejoin(self) -> None:
-        self._on_lost(self._consumer, [TopicPartition(*key) for key in self.partitions])
+        self.on_lost(list(self.partitions))
         self.close()
-        self._join()
+        self._consumer = self._join()
 
-    def _poll(self, timeout_seconds: float) -> None:
-        try:
-            with self._around.monitor.polling():
-                consumed = self._consumer.consume(self._poll_messages(), timeout_seconds)
-        except KafkaException as error:
-            raise self._trouble.fatal or translate(error.args[0]) from None
-        if self._trouble.fatal:
-            raise self._trouble.fatal
-        messages, events = split_events(consumed)
-        if messages:
-            self._message_bytes = estimated_bytes(messages) // len(messages)
-        later = [event for event in events if not self._handle_error(event)]
-        if runs := list(self._runs(messages)):
-            self._fetch_size.note(runs)
-        for key, run in runs:
-            if partition := self.partitions.get(key):
-                partition.receive(run)
-        for event in later:
-            self._handle_after_messages(event)
+    def _end_offset(self, key: Key) -> int:
+        marks = self._topics[key[0]].watch.watermarks.get(key[1])
+        return marks.high if marks else 0
 
-    def _poll_messages(self) -> int:
+    def _poll_size(self) -> int:
         if self._message_bytes is None:
             return 1
-        held_bytes = sum(each.intake.waiting_bytes for each in self.partitions.values() if each.intake)
+        held_bytes = sum(each.held_bytes for each in self.partitions.values())
         room_bytes = max(_WAITING_BYTES - held_bytes, _LEAST_POLL_BYTES)
         return 1 + min(room_bytes, _POLL_BYTES) // self._message_bytes
 
-    def _runs(self, messages: list[Message]) -> Iterator[tuple[Key, list[Message]]]:
-        """A fetch gives long runs of one partition. Each accessor used here costs a call per message."""
-        by_topic: Iterable[tuple[str | None, Iterable[Message]]]
-        if len(self._topics) == 1:
-            by_topic = [(next(iter(self._topics)), messages)]
-        else:
-            by_topic = groupby(messages, Message.topic)
-        for topic, of_topic in by_topic:
-            for index, run in groupby(of_topic, Message.partition):
-                yield cast(Key, (topic, index)), list(run)
+    def _handle(self, event: group.Event) -> None:
+        match event:
+            case group.Fetched(key, messages) if partition := self._positioned(key):
+                self._fetched_topics.add(key[0])
+                partition.on_messages(messages)
+            case group.EndReached(key, offset) if partition := self._positioned(key):
+                self._fetched_topics.add(key[0])
+                self._consumer.note_idle(key)
+                partition.on_end(offset, partial(self._consumer.epoch_before, key, offset))
+            case group.OffsetMissing(key) if partition := self._positioned(key):
+                partition.restart()
+            case group.Truncated(key) if key in self.partitions:
+                self.partitions[key].abandon()
+            case group.Unreadable(topic, error):
+                self._topics[topic].stop(error)
+            case group.ReadDenied(topic):
+                self._on_denied(self._topics[topic])
+            case group.Failed(Outage() as outage):
+                self._outages.failed(outage)
+            case group.Failed(error):
+                if not self._has_joined:
+                    raise error
+                logger.warning("%s", error)
 
-    def _handle_error(self, event: Message) -> bool:
-        """False for an event that must follow the messages which came with it."""
-        error = cast(KafkaError, event.error())
-        if error.code() == KafkaError._PARTITION_EOF:
-            return False
-        partition, failure = self.partitions.get(_key(event)), translate(error)
-        if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            if partition:
-                self._reassign_at[partition.key] = 0  # The fetcher has stopped for good.
-            if partition and is_truncation(error):
-                partition.abandon()
-            return False
-        if error.code() in _UNREADABLE:
-            place = f"{event.topic()}[{event.partition()}] offset {event.offset()}"
-            self._topics[cast(str, event.topic())].stop(
-                HeadraceError(f"{place}: the Kafka client cannot read a batch: {printable(error.str())}")
-            )
-        elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
-            self._around.outages.failed(GroupDenied(self._around.group))
-        elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and event.topic() in self._topics:
-            self._topics[cast(str, event.topic())].denied()
-        elif isinstance(failure, Outage):
-            self._around.outages.failed(failure)
-        elif error.code() in NOT_THERE:
-            pass  # The topic's watch says whether it is really gone.
-        elif error.fatal() or error.code() == KafkaError._FATAL or not self.has_joined:
-            raise self._trouble.fatal or failure
-        else:
-            logger.warning("%s", failure)
-        return True
+    def _on_denied(self, topic: Topic) -> None:
+        """A permission that was never there is a mistake. One that was taken away may come back."""
+        if topic.name not in self._fetched_topics:
+            topic.stop(TopicDenied(topic.name))
+        elif not topic.is_stopped:
+            self._outages.failed(TopicDenied(topic.name))
 
-    def _handle_after_messages(self, event: Message) -> None:
-        if (partition := self.partitions.get(_key(event))) is None:
-            return
-        if cast(KafkaError, event.error()).code() == KafkaError._PARTITION_EOF:
-            end_offset = cast(int, event.offset())
-            if partition.in_step:
-                self._fetch_size.dismiss([partition.key])
-            partition.reach_end(end_offset, partial(self._epoch_before, partition.key, end_offset))
-        elif partition.in_step:
-            partition.restart()
+    def _positioned(self, key: Key) -> Partition | None:
+        partition = self.partitions.get(key)
+        return partition if partition and partition.is_positioned else None
 
-    def _epoch_before(self, key: Key, offset: int) -> int:
-        """The consumer's position follows transaction markers, which are not handed over as messages."""
-        [position] = self._consumer.position([TopicPartition(*key)])
-        is_known = position.offset == offset and position.leader_epoch is not None
-        return position.leader_epoch if is_known else NO_EPOCH
-
-    def _pause(self, keys: Iterable[Key]) -> None:
-        if running := set(keys) - self._paused:
-            self._consumer.pause([TopicPartition(*key) for key in running])
-            self._paused |= running
-            self._fetch_size.dismiss(running)
-
-    def _resume(self, keys: Iterable[Key]) -> None:
-        if paused := set(keys) & self._paused:
-            self._fetch_size.expect(paused)
-            self._consumer.resume([TopicPartition(*key) for key in paused])
-            self._paused -= paused
-
-    def _seek(self, partition: Partition) -> bool:
-        """Only a seek has the broker check the epoch: an offset that is given with an assignment does not."""
-        assert partition.intake is not None
-        offset = partition.intake.fetch_offset
-        epoch = partition.intake.epochs.epoch_for(offset)
-        marks = partition.topic.watch.watermarks.get(partition.index)
-        try:
-            if offset == 0 and marks and marks.high:
-                self._consumer.seek(TopicPartition(*partition.key, 1))  # A seek to 0 alone wakes nothing.
-            self._consumer.seek(TopicPartition(*partition.key, offset, leader_epoch=epoch))
-        except KafkaException:
-            self._reassign_at.setdefault(partition.key, time.monotonic() + _FETCHER_START_SECONDS)
-            return False
-        self._reassign_at.pop(partition.key, None)
-        partition.in_step = True
-        return True
-
-    def _assign_again(self, keys: list[Key]) -> None:
-        """librdkafka cannot seek while a fetcher has not started, or after it has met a missing offset."""
-        if not keys:
-            return
-        if self._is_eager:
-            keys = list(self.partitions)
-        else:
-            self._consumer.incremental_unassign([TopicPartition(*key) for key in keys])
-        self._assign(keys)
-
-    def _assign(self, keys: list[Key]) -> None:
-        """Nothing is taken from a partition before a seek, so its end will do.
-
-        It must be a number: a late answer about a logical offset, or the group's, would undo the seek.
-        """
-        marks = [self._topics[topic].watch.watermarks.get(index) for topic, index in keys]
-        places = [
-            TopicPartition(*key, each.high if each else 0) for key, each in zip(keys, marks, strict=True)
-        ]
-        (self._consumer.assign if self._is_eager else self._consumer.incremental_assign)(places)
-        self._paused.difference_update(keys)
-        self._pause(keys)
-        for key in keys:
-            self.partitions[key].in_step = False
-            self._reassign_at.pop(key, None)
-
-    def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:
-        keys = [(each.topic, each.partition) for each in assigned]
-        self.partitions |= {key: Partition(self._topics[key[0]], key[1]) for key in keys}
-        self._assign(keys)
-        self.has_joined = self._may_rejoin = True
-        self._around.watch.is_group_refusing = False
-        self._rebalanced("assigned", assigned)
-
-    def _on_revoke(self, _: Consumer, revoked: list[TopicPartition]) -> None:
-        partitions = self._owned(revoked)
-        try:
-            self._hand_over(partitions)
-        finally:
-            self.release(partitions)
-        self._rebalanced("revoked", revoked if partitions else [])
-
-    def _on_lost(self, _: Consumer, lost: list[TopicPartition]) -> None:
-        partitions = self._owned(lost)
-        self.release(partitions)  # Another member may be writing these offsets already.
-        self._rebalanced("lost", lost if partitions else [])
-
-    def _owned(self, places: list[TopicPartition]) -> list[Partition]:
-        keys = [(each.topic, each.partition) for each in places]
+    def _owned(self, keys: list[Key]) -> list[Partition]:
         return [self.partitions[key] for key in keys if key in self.partitions]
 
-    def _rebalanced(self, kind: Rebalance, places: list[TopicPartition]) -> None:
+    def _rebalanced(self, kind: Rebalance, keys: list[Key]) -> None:
         # A rebalance makes librdkafka drop and refetch messages of the partitions that stay, too.
         for partition in self.partitions.values():
-            partition.in_step = False
-        if places:
-            self._around.monitor.rebalanced(kind)
-            names = ", ".join(f"{each.topic}[{each.partition}]" for each in places)
+            partition.on_position_lost()
+        if keys:
+            self._monitor.rebalanced(kind)
+            names = ", ".join(f"{topic}[{index}]" for topic, index in keys)
             logger.log(logging.WARNING if kind == "lost" else logging.INFO, "Partitions %s: %s", kind, names)
-
-
-def _key(event: Message) -> Key:
-    return cast(Key, (event.topic(), event.partition()))

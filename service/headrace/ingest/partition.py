@@ -1,176 +1,221 @@
-"""One assigned partition: it recovers, then reads and commits until something fails, then recovers again."""
+"""One assigned partition, as a state machine.
+
+    RECOVERING -> READING <-> AWAITING_DECODER, AWAITING_COMMIT or CONFIRMING_END
+
+A store's failure, another writer's fence or a truncation leads from any state back to RECOVERING, which
+drops all that is not committed. Any other error stops the topic, and so every partition of it.
+"""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from typing import cast
 
-from confluent_kafka import Message
-
-from headrace.errors import HeadraceError, Outage
-from headrace.ingest.intake import Intake
-from headrace.ingest.outages import Backoff
+from headrace.errors import Conflict, HeadraceError, Outage
+from headrace.ingest.outages import Outages
 from headrace.ingest.recovery import Recovered, recover
 from headrace.ingest.topic import Topic
+from headrace.ingest.writer import RangeWriter, State
 from headrace.kafka.epochs import LeaderEpochs
-from headrace.messages import estimated_bytes
-from headrace.monitor.topic import Progress, Shard
-from headrace.shards.log.entry import Entry
-from headrace.shards.writer.commit import Conflict
-from headrace.shards.writer.pending import PendingRange
+from headrace.kafka.group import GroupOffsets
+from headrace.messages import Messages
+from headrace.monitor.state import Progress, ShardStatus
+from headrace.retry import Backoff, Clock
+from headrace.sink import Commit, OffsetRange, Sink
 from headrace.text import counted
 
 # A trickle of messages is gathered for a moment, so that many partitions cost little more than one.
 _WORTHWHILE_BYTES = 2**18
 _GATHER_SECONDS = 0.25
-_BROKER_WAIT_SECONDS, _BROKER_SHARE_OF_SHUTDOWN = 3, 0.15
 
 logger = logging.getLogger(__name__)
 
 
 class Partition:
-    """Its methods are for the loop's thread, and none blocks. The store is reached through its lane."""
+    """Its methods are for the loop's thread. It reaches the store through the topic's executor for it."""
 
-    def __init__(self, topic: Topic, index: int) -> None:
-        self.topic, self.index, self.key = topic, index, (topic.name, index)
-        self.intake: Intake | None = None
-        """None while it is recovering."""
-        self.committed_offset = 0
-        self.in_step = False
-        """Whether the consumer was sent to `fetch_offset`, and nothing it gave since has been dropped."""
-        self.store_has_failed = False
-        """Whether an outage was what last made it drop messages."""
-        self._lane, self._backoff = topic.lanes[index], Backoff()
-        self._outages = topic.around.outages
-        self._worked_at = 0.0
-        self._commits: deque[Future[Entry]] = deque()
-        self._stragglers: list[Future[Entry]] = []
-        """Commits that were under way when the intake was dropped. They end before the recovery begins."""
-        self._read: LeaderEpochs | None = None
-        """How far the dropped intake had got."""
+    def __init__(
+        self,
+        topic: Topic,
+        index: int,
+        sink: Sink,
+        group_offsets: GroupOffsets,
+        outages: Outages,
+        clock: Clock,
+    ) -> None:
+        self.key = topic.name, index
+        self._topic, self._index, self._executor = topic, index, topic.executor(index)
+        self._sink, self._log = sink, sink.log(index)
+        self._group_offsets, self._outages, self._clock = group_offsets, outages, clock
+        self._state = State.RECOVERING
+        self._writer: RangeWriter | None = None
+        self._backoff = Backoff(clock)
+        self._is_positioned = self._store_has_failed = False
+        self._committed_offset = 0
+        self._written_at = 0.0
+        self._commits: deque[Future[Commit]] = deque()
+        self._earlier_commits: list[Future[Commit]] = []
+        """Those that were under way when the writer was dropped. They end before the recovery begins."""
+        self._read_epochs: LeaderEpochs | None = None
+        """How far the dropped writer had got."""
         self._hint: Future[str | None] | None = None
         self._asked_at = 0.0
         self._recovery: Future[Recovered] | None = None
 
     def __str__(self) -> str:
-        return f"{self.topic.name}[{self.index}]"
+        return f"{self._topic.name}[{self._index}]"
 
     @property
-    def fetch_offset(self) -> int | None:
-        """Where the consumer should be, or None if the partition should be paused."""
-        if self.intake is None or self.intake.is_waiting or self.topic.is_stopped:
-            return None
-        return self.intake.fetch_offset
+    def state(self) -> State:
+        return State.STOPPED if self._topic.is_stopped else self._state
+
+    @property
+    def is_positioned(self) -> bool:
+        """Whether the consumer was sent to `fetch_position`, and nothing it gave since has been dropped."""
+        return self._is_positioned and self.state is State.READING
+
+    @property
+    def fetch_position(self) -> tuple[int, int]:
+        """The offset and the leader epoch to seek to, while it is READING."""
+        assert self._writer is not None
+        return self._writer.fetch_offset, self._writer.epochs.epoch_for(self._writer.fetch_offset)
+
+    @property
+    def read_offset(self) -> int | None:
+        """None until it has recovered."""
+        return self._writer.open.next_offset if self._writer else None
+
+    @property
+    def committed_offset(self) -> int:
+        return self._committed_offset
 
     @property
     def is_held_up(self) -> bool:
-        """Paused for the store or the registry, as opposed to the moment that any recovery takes."""
-        is_waiting = self.intake.is_waiting if self.intake else self._backoff.is_slowing
-        return is_waiting and not self.topic.is_stopped
+        """Whether it is paused, not counting the moment that any recovery takes."""
+        if self.state is State.RECOVERING:
+            return self._backoff.has_failed
+        return self.state not in (State.READING, State.STOPPED)
 
     @property
-    def is_committing(self) -> bool:
-        return bool(self._commits)
+    def held_bytes(self) -> int:
+        """The size of the messages that it keeps while it waits."""
+        return self._writer.batch_bytes if self._writer and self._state is not State.READING else 0
 
-    def receive(self, messages: list[Message]) -> None:
-        if not (self.in_step and self.intake) or self.topic.is_stopped:
+    @property
+    def oldest_commit(self) -> Future[Commit] | None:
+        """Of those that are under way."""
+        return self._commits[0] if self._commits else None
+
+    @property
+    def store_has_failed(self) -> bool:
+        """Whether an outage was what last made it drop messages."""
+        return self._store_has_failed
+
+    def has_read_to(self, offset: int) -> bool:
+        return self._writer is not None and self._writer.has_read_to(offset)
+
+    def on_seek(self) -> None:
+        self._is_positioned = True
+
+    def on_position_lost(self) -> None:
+        self._is_positioned = False
+
+    def on_messages(self, messages: Messages) -> None:
+        if not (self.is_positioned and self._writer):
             return
-        if cast(int, messages[0].offset()) < self.intake.fetch_offset:
-            self.in_step = False  # The consumer has gone back by itself.
-            return
-        if not self.intake.continues_with(messages[0]):
+        if messages.offsets[0] < self._writer.fetch_offset:
+            self.on_position_lost()  # The consumer has gone back by itself.
+        elif not self._writer.continues_with(messages):
             self.restart()
-            return
-        self.topic.was_fetched = True
-        self.intake.receive(messages)
-        if estimated_bytes(self.intake.inbox) >= _WORTHWHILE_BYTES:
-            self._work(self.intake)
+        else:
+            self._writer.receive(messages)
+            if self._writer.inbox_bytes >= _WORTHWHILE_BYTES:
+                self._write(self._writer)
 
-    def reach_end(self, end_offset: int, epoch_at_end: Callable[[], int]) -> None:
-        if self.in_step and self.intake and not self.topic.is_stopped:
-            self.topic.was_fetched = True
-            self.intake.reach_end(end_offset, epoch_at_end)
+    def on_end(self, end_offset: int, epoch_at_end: Callable[[], int]) -> None:
+        if self.is_positioned and self._writer:
+            self._writer.reach_end(end_offset, epoch_at_end)
 
     def tick(self) -> None:
         self.collect_commits()
-        if self.topic.is_stopped:
-            self._wind_down()
-            return
-        if self.intake is None:
-            self._go_on_recovering()
-            return
-        if not self.intake.inbox or time.monotonic() - self._worked_at >= _GATHER_SECONDS:
-            self._work(self.intake)
-        if self.intake and not self.intake.rolled and (self.intake.open.is_due or self.intake.open.is_full):
+        if self.state is State.STOPPED:
             self.commit_now()
+            if not self._commits:
+                self._enter_recovery()
+        elif self._writer is None:
+            self._advance_recovery()
+        else:
+            self._advance_writer(self._writer)
 
     def commit_now(self) -> None:
-        if self.intake and not self.topic.probation.holds(self.index):
+        if self._writer and not self._topic.guard.blocks(self._index):
             try:
-                self.intake.roll()
+                self._writer.roll()
             except HeadraceError as failure:
                 self._fail(failure)
             self._start_commits()
 
     def collect_commits(self) -> None:
-        while self.intake and self._commits and self._commits[0].done():
-            self.intake.rolled.popleft()
+        while self._writer and self._commits and self._commits[0].done():
+            self._writer.rolled.popleft()
             try:
-                self._committed(self._commits.popleft().result())
+                self._on_commit(self._commits.popleft().result())
             except HeadraceError as failure:
                 self._fail(failure)
 
     def restart(self) -> None:
         """Commit what was read, and then recover, which finds out why Kafka cannot go on from there."""
-        if self.intake and not self.topic.is_stopped:
-            self._work(self.intake)
+        if self._writer and self.state is not State.STOPPED:
+            self._write(self._writer)
         self.commit_now()
-        self._drop_intake()
+        self._enter_recovery()
 
     def abandon(self) -> None:
         """Drop what is not committed, and recover. A commit that is under way may still land."""
-        for closed in self.intake.rolled if self.intake else ():
+        for closed in self._writer.rolled if self._writer else ():
             closed.discard()
-        self._drop_intake()
+        self._enter_recovery()
 
     def release(self) -> None:
         if self._recovery is not None:
             self._recovery.cancel()  # It would fence the next owner.
         self.abandon()
-        self.topic.probation.forget(self.index)
-        self.topic.around.hints.forget(self.key)
-        self.topic.monitor.released(self.index)
+        self._topic.guard.forget(self._index)
+        self._group_offsets.forget(self.key)
+        self._topic.monitor.released(self._index)
 
     def report(self) -> None:
-        marks = self.topic.watch.watermarks.get(self.index)
-        end_offset = marks.high if marks else None
-        if self.intake is not None:
-            ranges = [*self.intake.rolled, self.intake.open]
-            since = None if ranges[0].is_empty else time.time() - ranges[0].age_seconds
+        marks = self._topic.watch.watermarks.get(self._index)
+        end_offset, committed = marks.high if marks else None, self._committed_offset
+        if self._writer is not None:
+            ranges = [*self._writer.rolled, self._writer.open]
+            since = None if ranges[0].is_empty else self._clock.time() - ranges[0].age_seconds
             records = sum(each.records for each in ranges)
-            progress = Progress(ranges[-1].next_offset, self.committed_offset, end_offset, records, since)
+            progress = Progress(ranges[-1].next_offset, committed, end_offset, records, since)
         else:
-            known_offset = self.committed_offset
-            progress = Progress(known_offset, known_offset, end_offset if known_offset else None)
-        self.topic.monitor.progress(self.index, progress)
+            progress = Progress(committed, committed, end_offset if committed else None)
+        self._topic.monitor.progress(self._index, progress)
 
-    def _wind_down(self) -> None:
-        self.commit_now()
-        if not self.is_committing:
-            self._drop_intake()
+    def _enter_recovery(self) -> None:
+        if self._writer is not None:
+            # Ranges that were handed to the executor are its to clean up.
+            for unused in [*islice(self._writer.rolled, len(self._commits), None), self._writer.open]:
+                unused.discard()
+            self._read_epochs = self._writer.epochs
+        self._state, self._writer, self._is_positioned = State.RECOVERING, None, False
+        self._earlier_commits += self._commits
+        self._commits.clear()
 
-    def _go_on_recovering(self) -> None:
+    def _advance_recovery(self) -> None:
         try:
             if self._recovery is None:
                 self._start_recovery()
             elif self._recovery.done():
                 recovery, self._recovery = self._recovery, None
-                self._collect_stragglers()
-                self._begin(recovery.result())
+                self._collect_earlier_commits()
+                self._enter_reading(recovery.result())
         except HeadraceError as failure:
             self._fail(failure)
 
@@ -180,92 +225,88 @@ class Partition:
             return
         if self._hint is None:
             # The hint is read first: one committed after the log was read would seem to be ahead of it.
-            self._asked_at, self._hint = time.monotonic(), self.topic.around.hints.ask(self.key)
-        offsets = self.topic.watch.offsets(since=self._asked_at)
-        if self._hint.done() and offsets and self.index in offsets.watermarks:
+            self._asked_at, self._hint = self._clock.monotonic(), self._group_offsets.fetch_metadata(self.key)
+        offsets = self._topic.watch.offsets(since=self._asked_at)
+        if self._hint.done() and offsets and self._index in offsets.watermarks:
             hint, self._hint = self._hint, None
-            job = partial(recover, self.topic, self.index, offsets, hint.result(), self._read)
-            self._recovery = self._lane.submit(job)
+            known = offsets, hint.result(), self._read_epochs
+            self._recovery = self._executor.submit(
+                partial(recover, self._topic, self._index, self._log, *known)
+            )
 
-    def _collect_stragglers(self) -> None:
-        stragglers, self._stragglers = self._stragglers, []
-        for commit in stragglers:
+    def _collect_earlier_commits(self) -> None:
+        earlier, self._earlier_commits = self._earlier_commits, []
+        for commit in earlier:
             if commit.exception() is None:
-                self._committed(commit.result())
+                self._on_commit(commit.result())
 
-    def _begin(self, recovered: Recovered) -> None:
-        self._outages.answered("store")
-        self._note(recovered.entry)
-        self.intake = Intake(self.topic, self.index, recovered)
-        self._read, self.store_has_failed = None, False
-        self.topic.monitor.data_lost(
-            sum(end - first for each in self.intake.rolled for first, end in each.gaps)
-        )
-        logger.info("%s: reading from offset %d", self, self.intake.fetch_offset)
+    def _enter_reading(self, recovered: Recovered) -> None:
+        self._note_committed(recovered.fence)
+        first = self._sink.begin(recovered.fence)
+        self._writer = RangeWriter(self._topic, self._index, first, recovered, self._clock)
+        self._state, self._read_epochs, self._store_has_failed = State.READING, None, False
+        logger.info("%s: reading from offset %d", self, self._writer.fetch_offset)
         self.report()
 
-    def _work(self, intake: Intake) -> None:
-        if intake.inbox:
-            self._worked_at = time.monotonic()
+    def _advance_writer(self, writer: RangeWriter) -> None:
+        if not writer.inbox_bytes or self._clock.monotonic() - self._written_at >= _GATHER_SECONDS:
+            self._write(writer)
+        if self._writer and not writer.rolled and (writer.open.is_due or writer.open.is_full):
+            self.commit_now()
+
+    def _write(self, writer: RangeWriter) -> None:
+        if writer.inbox_bytes:
+            self._written_at = self._clock.monotonic()
         try:
-            intake.work()
+            self._state = writer.write()
         except (Conflict, Outage) as failure:
             self._start_commits()  # The ranges before the failure are whole, and may be all that fits.
             self._fail(failure)
         except HeadraceError as error:
-            self.topic.stop(error)  # The intake stays, so that what precedes a bad message is committed.
-        self.in_step &= not intake.is_waiting
+            self._topic.stop(error)  # The writer stays, so that what precedes a bad message is committed.
+        self._is_positioned &= self._state is State.READING
         self._start_commits()
 
     def _start_commits(self) -> None:
-        if self.intake and not self.topic.probation.holds(self.index):
-            for closed in islice(self.intake.rolled, len(self._commits), None):
-                self._commits.append(self._lane.submit(partial(self._commit, closed, time.monotonic())))
+        if self._writer and not self._topic.guard.blocks(self._index):
+            for closed in islice(self._writer.rolled, len(self._commits), None):
+                commit = partial(self._commit, closed, self._clock.monotonic())
+                self._commits.append(self._executor.submit(commit))
 
-    def _commit(self, closed: PendingRange, closed_at: float) -> Entry:
-        shutdown_seconds = self.topic.around.config.shutdown_timeout_seconds
-        seconds = min(_BROKER_WAIT_SECONDS, _BROKER_SHARE_OF_SHUTDOWN * shutdown_seconds)
+    def _commit(self, closed: OffsetRange, closed_at: float) -> Commit:
+        """On a worker."""
         try:
-            self.topic.watch.check_before_commit(
-                self.index, LeaderEpochs.of(closed.leader_epochs), closed_at, seconds
+            self._topic.watch.check_before_commit(
+                self._index, LeaderEpochs.of(closed.leader_epochs), closed_at
             )
         except BaseException:
             closed.discard()
             raise
-        with self.topic.monitor.stage("commit"):
-            return self.topic.writer.log(self.index).commit(closed)
+        with self._topic.monitor.stage("commit"):
+            return self._log.commit(closed)
 
-    def _committed(self, entry: Entry) -> None:
+    def _on_commit(self, commit: Commit) -> None:
         self._backoff.reset()
-        self._outages.answered("store")
-        self._note(entry)
-        self.topic.monitor.committed(self.index, [Shard(s.path, s.count, s.size) for s in entry.shards])
-        counts = [counted(entry.records, "record")]
-        if entry.dead_letters:
-            counts.append(counted(entry.dead_letters.count, "dead letter"))
-        logger.info("%s: committed %s, up to offset %d", self, " and ".join(counts), entry.next_offset)
+        self._note_committed(commit)
+        shards = [ShardStatus(each.path, each.count, each.size) for each in commit.shards]
+        self._topic.monitor.committed(self._index, shards)
+        counts = [counted(sum(each.count for each in commit.shards), "record")]
+        if commit.dead_letters:
+            counts.append(counted(commit.dead_letters.count, "dead letter"))
+        logger.info("%s: committed %s, up to offset %d", self, " and ".join(counts), commit.next_offset)
 
-    def _note(self, entry: Entry) -> None:
-        self.committed_offset = entry.next_offset
-        self.topic.around.hints.note(self.key, entry.next_offset, entry.hint)
+    def _note_committed(self, commit: Commit) -> None:
+        self._outages.answered("store")
+        self._committed_offset = commit.next_offset
+        self._group_offsets.update(self.key, commit.next_offset, commit.hint)
 
     def _fail(self, failure: HeadraceError) -> None:
-        self._drop_intake()
+        self._enter_recovery()
         self._backoff.lengthen()
-        self.store_has_failed = isinstance(failure, Outage)
+        self._store_has_failed = isinstance(failure, Outage)
         if isinstance(failure, Outage):
             self._outages.failed(failure)
         elif isinstance(failure, Conflict):
             logger.info("%s: %s; recovering", self, failure)
         else:
-            self.topic.stop(failure)
-
-    def _drop_intake(self) -> None:
-        if self.intake is not None:
-            # Ranges that were handed to the lane are its to clean up.
-            for unused in [*islice(self.intake.rolled, len(self._commits), None), self.intake.open]:
-                unused.discard()
-            self._read = self.intake.epochs
-        self.intake, self.in_step = None, False
-        self._stragglers += self._commits
-        self._commits.clear()
+            self._topic.stop(failure)

@@ -1,4 +1,4 @@
-"""Starts ingestion, and stops it within the deadline whatever is stuck."""
+"""Puts the parts of ingestion together, starts it, and stops it within the deadline whatever is stuck."""
 
 import gc
 import logging
@@ -12,19 +12,22 @@ from contextlib import ExitStack, contextmanager, suppress
 from headrace.config import Config
 from headrace.decode.registry import Registry
 from headrace.errors import ConfigError, HeadraceError, Outage
-from headrace.ingest.hints import Hints
-from headrace.ingest.jobs import Lane, Workers
+from headrace.executors import SerialExecutor, WorkerPool
 from headrace.ingest.loop import Loop
+from headrace.ingest.member import Member
 from headrace.ingest.outages import Cancelled, Outages
-from headrace.ingest.stops import StoppedTopics
-from headrace.ingest.topic import Surroundings, Topic
+from headrace.ingest.topic import ServiceContext, StoppedTopics, Topic
 from headrace.ingest.watch import ClusterWatch
 from headrace.kafka.clients import check_properties
 from headrace.kafka.cluster import Cluster
+from headrace.kafka.errors import TopicDenied
+from headrace.kafka.group import GroupOffsets
 from headrace.kafka.properties import group_id
-from headrace.kafka.trouble import TopicDenied
 from headrace.monitor.monitor import Monitor
 from headrace.monitor.server import serve
+from headrace.retry import Clock
+from headrace.shards.writer.dataset import DatasetWriter
+from headrace.sink import Sink
 
 _BROKER_TIMEOUT_SECONDS = 3
 _STORE_THREADS = _SCHEMA_THREADS = 4
@@ -32,6 +35,8 @@ _LEAVE_SECONDS = 3
 _CHECK_SECONDS = 0.1
 # Shares of shutdown_timeout. What is left over is for the process to exit in.
 _COMMIT_SHARE, _LEAVE_SHARE = 0.7, 0.8
+# A broker that is away holds up a commit for this long, or for this share of shutdown_timeout if less.
+_BROKER_WAIT_SECONDS, _BROKER_WAIT_SHARE = 3, 0.15
 _ALLOCATIONS_PER_COLLECTION = 200_000
 
 logger = logging.getLogger(__name__)
@@ -40,12 +45,13 @@ logger = logging.getLogger(__name__)
 class Service:
     """`run` blocks. `stop` and `finish` are safe from any thread, and from a signal handler."""
 
-    def __init__(self, config: Config, *, until_end: bool = False) -> None:
+    def __init__(self, config: Config, *, until_end: bool = False, clock: Clock = time) -> None:
         self.monitor = Monitor(config)
         self.started = threading.Event()
         """Set once `url`, the status page's, is known."""
         self.url = ""
-        self._config = config
+        self._config, self._clock = config, clock
+        self._stopped_topics = StoppedTopics(config.topics, self.monitor)
         self._stopping, self._finishing = threading.Event(), threading.Event()
         self._stopped_at = math.inf
         self._loop: Loop | None = None
@@ -58,11 +64,11 @@ class Service:
         with serve(self.monitor, self._config.http) as self.url, _rare_collections():
             self.started.set()
             # On a thread of its own, since nothing can interrupt a call that is stuck in a client.
-            work = Lane("ingest").submit(self._ingest)
+            work = SerialExecutor("ingest").submit(self._ingest)
             while not work.done() and time.monotonic() < self._deadline(_LEAVE_SHARE):
                 wait([work], _CHECK_SECONDS)
-                if on_progress and self._loop and self._loop.finish_line:
-                    on_progress(*self._loop.finish_line.progress)
+                if on_progress and self._loop and self._loop.end_offsets:
+                    on_progress(*self._loop.end_offsets.progress)
             if work.done():
                 work.result()
             elif self._loop is not None and self._loop.member.partitions:
@@ -83,43 +89,52 @@ class Service:
     def _ingest(self) -> None:
         with ExitStack() as cleanup, suppress(Cancelled):
             cleanup.callback(self.stop)
-            around = self._surroundings()
-            cleanup.callback(lambda: self._wait_for_broker(around.watch.close(), around.hints.close()))
+            config, context = self._config, self._context()
+            cluster = Cluster(config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS)
+            offsets = GroupOffsets(config.kafka, group_id(config))
+            commit_wait_seconds = min(
+                _BROKER_WAIT_SECONDS, _BROKER_WAIT_SHARE * config.shutdown_timeout_seconds
+            )
+            watch = ClusterWatch(config.topics, cluster, context.outages, self._clock, commit_wait_seconds)
+            cleanup.callback(lambda: self._wait_for_broker(watch.close(), offsets.close()))
             topics = {}
-            for name in self._config.topics:
-                if topic := _open_topic(name, around):
+            for name in config.topics:
+                if topic := self._open_topic(name, watch, context):
                     topics[name] = topic
-                    cleanup.callback(topic.writer.close)
-            around.stopped.raise_if_all()
-            self._loop = loop = Loop(around, topics, self._finishing)
-            cleanup.callback(self._leave, loop)
-            self._consume(loop)
+                    cleanup.callback(topic.sink.close)
+            self._stopped_topics.raise_if_all()
+            member = Member(
+                config, topics, offsets, context.outages, self.monitor, self._stopping, self._clock
+            )
+            self._loop = Loop(member, topics, watch, context)
+            cleanup.callback(self._leave, member)
+            self._consume(self._loop)
 
     def _consume(self, loop: Loop) -> None:
         """An unforeseen error may have struck in the middle of a range, so it commits nothing."""
         try:
             with suppress(Cancelled):
-                self._reached_end = loop.run()
+                self._reached_end = loop.run(self._stopping, self._finishing)
         except HeadraceError:
             with suppress(HeadraceError):
-                self._commit_all(loop)
+                self._commit_all(loop.member)
             raise
-        self._commit_all(loop)
+        self._commit_all(loop.member)
 
-    def _commit_all(self, loop: Loop) -> None:
+    def _commit_all(self, member: Member) -> None:
         self.stop()
-        stopped_before = loop.stopped.count
-        failed = loop.commit_all(list(loop.member.partitions.values()), self._deadline(_COMMIT_SHARE))
-        if loop.stopped.count > stopped_before:
-            loop.stopped.raise_if_any()
-        loop.stopped.raise_if_all()
+        stopped_before = len(self._stopped_topics)
+        failed = member.commit(member.partitions.values(), self._deadline(_COMMIT_SHARE))
+        if len(self._stopped_topics) > stopped_before:
+            self._stopped_topics.raise_if_any()
+        self._stopped_topics.raise_if_all()
         if failed and not self._reached_end:
             raise _left_uncommitted(", ".join(map(str, failed)))
 
-    def _leave(self, loop: Loop) -> None:
+    def _leave(self, member: Member) -> None:
         self.stop()
-        loop.member.release(list(loop.member.partitions.values()))
-        if not self._wait_for_broker(Lane("leave").submit(loop.member.close)):
+        member.release(list(member.partitions.values()))
+        if not self._wait_for_broker(SerialExecutor("leave").submit(member.close)):
             logger.warning("The broker did not answer; the group will notice when the session times out")
 
     def _wait_for_broker(self, *closings: Future[None]) -> bool:
@@ -130,40 +145,38 @@ class Service:
     def _deadline(self, share: float) -> float:
         return self._stopped_at + share * self._config.shutdown_timeout_seconds
 
-    def _surroundings(self) -> Surroundings:
-        config, outages = self._config, Outages(self.monitor)
+    def _context(self) -> ServiceContext:
+        config, outages = self._config, Outages(self.monitor, self._stopping)
         check_properties(config.kafka)
-        group = group_id(config)
         registry = None
         if config.schema_registry and any(topic.uses_registry for topic in config.topics.values()):
             registry = Registry(config.schema_registry)
-            outages.outlast(registry.ping, self._stopping)
-        cluster = Cluster(config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS)
-        return Surroundings(
+            outages.retry(registry.ping)
+        return ServiceContext(
             config=config,
-            group=group,
-            cluster=cluster,
             registry=registry,
-            hints=Hints(config.kafka, group),
+            open_sink=self._open_sink,
             monitor=self.monitor,
             outages=outages,
-            stopping=self._stopping,
-            watch=ClusterWatch(config.topics, cluster, outages),
-            stopped=StoppedTopics(config.topics, self.monitor),
-            store_workers=Workers("store", _STORE_THREADS),
-            schema_workers=Workers("schemas", _SCHEMA_THREADS),
+            stopped=self._stopped_topics,
+            store_workers=WorkerPool("store", _STORE_THREADS),
+            schema_workers=WorkerPool("schemas", _SCHEMA_THREADS),
+            clock=self._clock,
         )
 
+    def _open_sink(self, topic: str) -> Sink:
+        output, settings = self._config.required_output(), self._config.topics[topic]
+        return DatasetWriter(output, topic, settings, group_id(self._config), clock=self._clock)
 
-def _open_topic(name: str, around: Surroundings) -> Topic | None:
-    """A mistake in the config, or credentials that a service refuses, must not look like a start."""
-    try:
-        return Topic(name, around)
-    except HeadraceError as error:
-        if isinstance(error, ConfigError | Outage) and not isinstance(error, TopicDenied):
-            raise
-        around.stopped.add(name, error)
-        return None
+    def _open_topic(self, name: str, watch: ClusterWatch, context: ServiceContext) -> Topic | None:
+        """A mistake in the config, or credentials that a service refuses, must not look like a start."""
+        try:
+            return Topic(name, watch.topics[name], context)
+        except HeadraceError as error:
+            if isinstance(error, ConfigError | Outage) and not isinstance(error, TopicDenied):
+                raise
+            self._stopped_topics.add(name, error)
+            return None
 
 
 def _left_uncommitted(what: str) -> HeadraceError:

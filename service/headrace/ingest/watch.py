@@ -1,22 +1,24 @@
-"""Keeps an eye on the topics at the broker: that each is still the same log, and where its partitions end."""
+"""Surveys the topics at the broker: that each is still the same log, and where its partitions end."""
 
 import math
 import threading
-import time
 from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import replace
+from datetime import datetime
 
-from headrace.errors import HeadraceError, Outage
-from headrace.ingest.jobs import Lane
-from headrace.ingest.outages import Backoff, Outages
+from headrace.errors import Conflict, HeadraceError, Outage
+from headrace.executors import SerialExecutor
+from headrace.ingest.outages import Outages
 from headrace.kafka.cluster import Cluster, TopicOffsets, Watermarks
-from headrace.kafka.epochs import NO_EPOCH, LeaderEpochs, UnknownEpoch
-from headrace.kafka.trouble import TopicDenied
-from headrace.shards.writer.conflict import Conflict
+from headrace.kafka.epochs import LeaderEpochs, UnknownEpoch
+from headrace.kafka.errors import TopicDenied
+from headrace.messages import NO_EPOCH
+from headrace.retry import Backoff, Clock
 
 _WATCH_SECONDS = 2
 _RETRY_SECONDS = 2
+_STOP_CHECK_SECONDS = 0.1
 # A survey costs about a tenth of this, so surveys that commits keep asking for take little of the CPU.
 _REST_SECONDS_PER_PARTITION = 0.0005
 
@@ -24,17 +26,23 @@ _REST_SECONDS_PER_PARTITION = 0.0005
 class ClusterWatch:
     """One thread surveys all the topics, every few seconds and when a fresher answer is wanted."""
 
-    def __init__(self, names: Iterable[str], cluster: Cluster, outages: Outages) -> None:
-        self._cluster, self._outages = cluster, outages
+    def __init__(
+        self,
+        names: Iterable[str],
+        cluster: Cluster,
+        outages: Outages,
+        clock: Clock,
+        commit_wait_seconds: float,
+    ) -> None:
+        """`commit_wait_seconds` is how long a commit waits for each of the broker's answers."""
+        self._cluster, self._outages, self._clock = cluster, outages, clock
         self._changed = threading.Condition()
-        self._wanted_since = self._asked_at = 0.0
+        self._requested_since = self._asked_at = 0.0
         self._closed = threading.Event()
         self.is_answering = True
-        self.is_group_refusing = False
-        """While it holds, a survey that works does not mean that the broker's outage is over."""
-        self.topics = {name: TopicWatch(name, cluster, self) for name in names}
-        self._lane = Lane("watch")
-        self._job = self._lane.submit(self._keep_watch)
+        self.topics = {name: TopicWatch(name, cluster, self, clock, commit_wait_seconds) for name in names}
+        self._executor = SerialExecutor("watch")
+        self._job = self._executor.submit(self._run)
 
     def check(self) -> None:
         """Raise what has ended the watch, such as refused credentials at start-up."""
@@ -44,25 +52,35 @@ class ClusterWatch:
     def close(self) -> Future[None]:
         """The cluster is closed too, once the survey that is under way has ended."""
         self._closed.set()
-        self.want(math.inf)  # Wakes the thread.
-        return self._lane.submit(self._cluster.close)
+        self.request_survey(math.inf)  # Wakes the thread.
+        return self._executor.submit(self._cluster.close)
 
-    def want(self, since: float) -> None:
+    def request_survey(self, since: float) -> None:
         """Ask for a survey that begins after a moment on the monotonic clock."""
         with self._changed:
-            if since > max(self._wanted_since, self._asked_at):
-                self._wanted_since = since
+            if since > max(self._requested_since, self._asked_at):
+                self._requested_since = since
                 self._changed.notify_all()
 
     def wait(self, topic: "TopicWatch", since: float, seconds: float) -> None:
         """Until the topic has been surveyed since then, or is known to be out of reach."""
-        self.want(since)
+        self.request_survey(since)
         with self._changed:
             self._changed.wait_for(
                 lambda: topic.asked_at >= since or topic.error or not self.is_answering, seconds
             )
 
-    def _keep_watch(self) -> None:
+    def wait_for_first_survey(self, topic: "TopicWatch") -> None:
+        """Raises why the topic cannot be read, or Cancelled."""
+        while topic.offsets(since=0) is None:
+            self.check()
+            if topic.error:
+                raise topic.error
+            self._outages.raise_if_stopping()
+            with self._changed:
+                self._changed.wait_for(lambda: topic.asked_at >= 0 or topic.error, _STOP_CHECK_SECONDS)
+
+    def _run(self) -> None:
         backoff = Backoff()
         while not self._closed.is_set():
             if self._survey():
@@ -70,13 +88,13 @@ class ClusterWatch:
                 partitions = sum(len(topic.watermarks) for topic in self.topics.values())
                 self._closed.wait(_REST_SECONDS_PER_PARTITION * partitions)
                 with self._changed:
-                    self._changed.wait_for(lambda: self._wanted_since > self._asked_at, _WATCH_SECONDS)
+                    self._changed.wait_for(lambda: self._requested_since > self._asked_at, _WATCH_SECONDS)
             else:
                 backoff.lengthen(_RETRY_SECONDS)
                 self._closed.wait(backoff.seconds_left)
 
     def _survey(self) -> bool:
-        self._asked_at = asked_at = time.monotonic()
+        self._asked_at = asked_at = self._clock.monotonic()
         try:
             found = self._cluster.survey([name for name, each in self.topics.items() if not each.error])
         except Outage as error:
@@ -86,32 +104,36 @@ class ClusterWatch:
             self._outages.failed(error)
             return False
         with self._changed:
-            outages = [self._take(self.topics[name], each, asked_at) for name, each in found.items()]
+            outages = [self._apply(self.topics[name], each, asked_at) for name, each in found.items()]
             self.is_answering = True
             self._changed.notify_all()
         if outage := next(filter(None, outages), None):
             self._outages.failed(outage)
-        elif not self.is_group_refusing:
+        else:
             self._outages.answered("broker")
         return True
 
-    def _take(
+    def _apply(
         self, topic: "TopicWatch", found: TopicOffsets | HeadraceError, asked_at: float
     ) -> Outage | None:
         if isinstance(found, TopicOffsets):
             topic.update(found, asked_at)
             return found.outage
-        if isinstance(found, TopicDenied) and not self._outages.starting:
+        if isinstance(found, TopicDenied) and not self._outages.is_starting:
             return found
-        topic.error = found
+        topic.fail(found)
         return None
 
 
 class TopicWatch:
-    """What the surveys have found of one topic."""
+    """What the surveys have found of one topic, and further questions about it."""
 
-    def __init__(self, name: str, cluster: Cluster, watch: ClusterWatch) -> None:
+    def __init__(
+        self, name: str, cluster: Cluster, watch: ClusterWatch, clock: Clock, commit_wait_seconds: float
+    ) -> None:
         self._name, self._cluster, self._watch = name, cluster, watch
+        self._clock, self._commit_wait_seconds = clock, commit_wait_seconds
+        self.find_truncation = cluster.find_truncation
         self.id: str | None = None
         self.error: HeadraceError | None = None
         """Why the topic cannot be read any more."""
@@ -132,26 +154,42 @@ class TopicWatch:
         self.id, self.watermarks = self.id or found.topic.id, self.watermarks | found.watermarks
         self._latest, self.asked_at = found, asked_at
 
+    def wait_for_first_survey(self) -> None:
+        self._watch.wait_for_first_survey(self)
+
+    def fail(self, error: HeadraceError) -> None:
+        self.error = error
+
     def offsets(self, since: float) -> TopicOffsets | None:
         """As they were after a moment on the monotonic clock, or None until that is known."""
         if self.asked_at >= since:
             return self._latest
-        self._watch.want(since)
+        self._watch.request_survey(since)
         return None
 
     def ask_again(self, earlier: TopicOffsets, partition: int) -> TopicOffsets:
         """Ask the broker about one partition, now. It blocks."""
         return self._cluster.offsets(replace(earlier.topic, partitions=(partition,)))
 
-    def check_before_commit(
-        self, partition: int, epochs: LeaderEpochs, closed_at: float, seconds: float
-    ) -> None:
+    def offset_at(self, partition: int, moment: datetime) -> int:
+        """It blocks."""
+        return self._cluster.offsets_at(self._name, [partition], moment)[partition]
+
+    def start_offsets(self, start: datetime | str) -> dict[int, int]:
+        """Each partition's offset at a time, or else its end. It blocks."""
+        partitions = self._cluster.topic(self._name).partitions
+        if isinstance(start, datetime):
+            return self._cluster.offsets_at(self._name, partitions, start)
+        return {each: marks.high for each, marks in self._cluster.watermarks(self._name, partitions).items()}
+
+    def check_before_commit(self, partition: int, epochs: LeaderEpochs, closed_at: float) -> None:
         """Refuse messages of a new topic with the same name, or those that Kafka has lost since.
 
         A consumer carries its offsets over to such a topic without a word, and is late to notice a
-        truncation. A broker that is away must not hold up a commit, so each of two questions gets `seconds`.
+        truncation. A broker that is away must not hold up a commit, so each of two questions has a limit.
         """
-        self._watch.wait(self, closed_at, closed_at + seconds - time.monotonic())
+        seconds = self._commit_wait_seconds
+        self._watch.wait(self, closed_at, closed_at + seconds - self._clock.monotonic())
         if self._replaced and self.error:
             raise self.error
         offsets = self._latest
@@ -162,7 +200,7 @@ class TopicWatch:
         try:
             cut = self._cluster.find_truncation(offsets, partition, epochs, timeout_seconds=seconds)
         except (Outage, UnknownEpoch):
-            self._unanswered_at = time.monotonic()
+            self._unanswered_at = self._clock.monotonic()
             return
         if cut is not None:
             raise Conflict("Kafka no longer has the messages that were read")

@@ -9,6 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient
 
 from headrace.errors import ConfigError
+from headrace.kafka.errors import ClientErrors
 from headrace.kafka.librdkafka import known_properties
 from headrace.kafka.properties import (
     admin_properties,
@@ -16,7 +17,6 @@ from headrace.kafka.properties import (
     producer_properties,
     reader_properties,
 )
-from headrace.kafka.trouble import Trouble
 from headrace.text import did_you_mean, printable
 
 _Client = TypeVar("_Client")
@@ -27,43 +27,45 @@ _INVALID_VALUE = re.compile(r'value "(.*)" for configuration property "([^"]*)"'
 logger = logging.getLogger(__name__)
 
 
-def open_member(given: Mapping[str, str], default_group: str, trouble: Trouble) -> Consumer:
+def open_member(given: Mapping[str, str], default_group: str, errors: ClientErrors) -> Consumer:
     """A consumer that is to subscribe. It is in `default_group` unless the user set group.id."""
-    return _open(Consumer, member_properties(given, default_group), trouble)
+    return _open(Consumer, member_properties(given, default_group), errors)
 
 
-def open_reader(given: Mapping[str, str], trouble: Trouble) -> Consumer:
-    return _open(Consumer, reader_properties(given), trouble)
+def open_reader(given: Mapping[str, str], errors: ClientErrors) -> Consumer:
+    return _open(Consumer, reader_properties(given), errors)
 
 
 def open_producer(
-    given: Mapping[str, str], trouble: Trouble, on_delivery: Callable[[KafkaError | None, Message], None]
+    given: Mapping[str, str], errors: ClientErrors, on_delivery: Callable[[KafkaError | None, Message], None]
 ) -> Producer:
-    return _open(Producer, {**producer_properties(given), "on_delivery": on_delivery}, trouble)
+    return _open(Producer, {**producer_properties(given), "on_delivery": on_delivery}, errors)
 
 
-def open_admin(given: Mapping[str, str], trouble: Trouble, *, auto_create: bool = False) -> AdminClient:
-    return _open(AdminClient, admin_properties(given, auto_create=auto_create), trouble)
+def open_admin(given: Mapping[str, str], errors: ClientErrors, *, auto_create: bool = False) -> AdminClient:
+    return _open(AdminClient, admin_properties(given, auto_create=auto_create), errors)
 
 
 def check_properties(given: Mapping[str, str]) -> None:
     """Raise ConfigError for what a consumer would refuse. With no broker named, nothing connects."""
     offline = {key: value for key, value in given.items() if key != "bootstrap.servers"}
-    open_member(offline | {"log_level": "0"}, "headrace", Trouble()).close()
+    open_member(offline | {"log_level": "0"}, "headrace", ClientErrors()).close()
 
 
 class _LibraryLog:
     """Takes librdkafka's log lines, which arrive while their client is polled."""
 
     def log(self, level: int, template: str, facility: str, *details: str) -> None:
-        # A failed connection also reaches Trouble, whose owner reports it once and in context.
+        # A failed connection also reaches ClientErrors, whose owner reports it once, in context.
         level = logging.DEBUG if facility == "FAIL" else level
         logger.log(level, "%s", printable(template % (facility, *details)))
 
 
-def _open(kind: Callable[[dict[str, Any]], _Client], properties: dict[str, Any], trouble: Trouble) -> _Client:
+def _open(
+    kind: Callable[[dict[str, Any]], _Client], properties: dict[str, Any], errors: ClientErrors
+) -> _Client:
     try:
-        return kind({**properties, "logger": _LibraryLog(), "error_cb": trouble.note})
+        return kind({**properties, "logger": _LibraryLog(), "error_cb": errors.note})
     except KafkaException as error:
         raise ConfigError(f"kafka: {_describe(error.args[0].str(), properties)}") from None
     except (TypeError, ValueError) as error:  # A property that takes a Python object was given text.

@@ -20,15 +20,14 @@ from confluent_kafka.admin import ClusterMetadata, NewTopic, OffsetSpec  # type:
 
 from headrace.errors import HeadraceError, Outage
 from headrace.kafka.clients import open_admin
-from headrace.kafka.epochs import NO_EPOCH, LeaderEpochs
-from headrace.kafka.trouble import NOT_THERE, GroupDenied, NoSuchTopic, TopicDenied, Trouble
+from headrace.kafka.epochs import LeaderEpochs
+from headrace.kafka.errors import NOT_THERE, ClientErrors, GroupDenied, NoSuchTopic, TopicDenied
+from headrace.kafka.messages import Key
 from headrace.kafka.truncation import LeaderLog, TruncationFinder
+from headrace.messages import NO_EPOCH
 from headrace.text import did_you_mean
 
 _Answer = TypeVar("_Answer")
-
-Key = tuple[str, int]
-"""A topic and a partition."""
 
 _RETRY_SECONDS = 0.1
 _SHORTEST_ATTEMPT_SECONDS, _LONGEST_ATTEMPT_SECONDS = 0.5, 30
@@ -40,7 +39,7 @@ _NO_SUCH_PARTITION = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Topic:
+class TopicMetadata:
     name: str
     id: str | None
     """Changes when a topic is deleted and made again. Brokers before Kafka 2.8 have none."""
@@ -62,7 +61,7 @@ class Watermarks(NamedTuple):
 class TopicOffsets:
     """A partition whose leader did not answer is left out, and `outage` says why."""
 
-    topic: Topic
+    topic: TopicMetadata
     watermarks: dict[int, Watermarks]
     leader_epochs: dict[int, int]
     outage: Outage | None = None
@@ -78,8 +77,8 @@ class Cluster:
     def __init__(
         self, properties: Mapping[str, str], *, timeout_seconds: float = 10, auto_create: bool = False
     ) -> None:
-        self._trouble = Trouble()
-        self._admin = open_admin(properties, self._trouble, auto_create=auto_create)
+        self._errors = ClientErrors()
+        self._admin = open_admin(properties, self._errors, auto_create=auto_create)
         self._truncations = TruncationFinder(properties)
         self._timeout_seconds = timeout_seconds
         self._attempt_seconds: float = _SHORTEST_ATTEMPT_SECONDS
@@ -99,18 +98,18 @@ class Cluster:
     def broker_count(self) -> int:
         return len(self._ask(lambda seconds: self._admin.list_topics(timeout=seconds)).brokers)
 
-    def topic(self, name: str) -> Topic:
+    def topic(self, name: str) -> TopicMetadata:
         metadata = self._ask(lambda seconds: self._metadata(name, seconds), topic=name)
         # Only a cluster with a controller can describe a topic, and so give its id.
         self._has_controller |= metadata.controller_id in metadata.brokers
         if self._has_controller:
             return self._ask(lambda seconds: _described(self._describe([name], seconds)[name]), topic=name)
-        return Topic(name, None, tuple(sorted(metadata.topics[name].partitions)))
+        return TopicMetadata(name, None, tuple(sorted(metadata.topics[name].partitions)))
 
     def watermarks(self, topic: str, partitions: Iterable[int]) -> dict[int, Watermarks]:
-        return self.offsets(Topic(topic, None, tuple(partitions))).watermarks
+        return self.offsets(TopicMetadata(topic, None, tuple(partitions))).watermarks
 
-    def offsets(self, topic: Topic) -> TopicOffsets:
+    def offsets(self, topic: TopicMetadata) -> TopicOffsets:
         """Two requests for each broker, however many partitions there are."""
         keys = [(topic.name, each) for each in topic.partitions]
         lows: dict[Key, Any] = {}
@@ -120,9 +119,9 @@ class Cluster:
         return _topic_offsets(topic, lows, highs, None)
 
     def survey(self, names: Collection[str]) -> dict[str, TopicOffsets | HeadraceError]:
-        """Three requests for each broker, however many topics there are. One in trouble hides no other."""
+        """Three requests for each broker, however many topics there are. One that fails hides no other."""
         found = self._topics(names)
-        topics = [each for each in found.values() if isinstance(each, Topic)]
+        topics = [each for each in found.values() if isinstance(each, TopicMetadata)]
         keys = [(each.name, p) for each in topics for p in each.partitions if p not in each.leaderless]
         lows: dict[Key, Any] = {}
         highs: dict[Key, Any] = {}
@@ -133,7 +132,7 @@ class Cluster:
             except Outage as error:
                 outage, keys = error, list(answers)
         return {
-            name: _topic_offsets(each, lows, highs, outage) if isinstance(each, Topic) else each
+            name: _topic_offsets(each, lows, highs, outage) if isinstance(each, TopicMetadata) else each
             for name, each in found.items()
         }
 
@@ -202,9 +201,9 @@ class Cluster:
 
         self._ask(create)
 
-    def _topics(self, names: Collection[str]) -> dict[str, Topic | HeadraceError]:
+    def _topics(self, names: Collection[str]) -> dict[str, TopicMetadata | HeadraceError]:
         """Topics are described all at once. One that fails is asked about alone, which finds the cause."""
-        found: dict[str, Topic | HeadraceError] = {}
+        found: dict[str, TopicMetadata | HeadraceError] = {}
         descriptions: dict[str, Future[Any]] = {}
         for name in names:
             if self._has_controller and not descriptions:
@@ -262,10 +261,10 @@ class Cluster:
         started = time.monotonic()
         admin = self._admin  # Keeps the client open for this call, should another thread close the cluster.
         admin.poll(0)
-        self._trouble.clear()
+        self._errors.clear()
         while True:
             asked_at, seconds = time.monotonic(), self._attempt_seconds
-            if self._trouble.is_unreachable:
+            if self._errors.is_unreachable:
                 seconds = max(min(seconds, started + self._timeout_seconds - asked_at), _RETRY_SECONDS)
             try:
                 answer = request(seconds)
@@ -290,7 +289,7 @@ class Cluster:
             raise self._missing(topic) if topic else Outage("broker", "a leader does not know its partition")
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic is not None:
             raise TopicDenied(topic)
-        failure = self._trouble.explain(error)
+        failure = self._errors.explain(error)
         if type(failure) is not Outage or waited_seconds >= self._timeout_seconds:
             raise failure
 
@@ -306,7 +305,7 @@ def _is_time_out(error: KafkaError) -> bool:
     return error.code() in (KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE, KafkaError._TRANSPORT)
 
 
-def _described(request: Future[Any]) -> Topic:
+def _described(request: Future[Any]) -> TopicMetadata:
     description = request.result()
     if not description.partitions:
         raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
@@ -316,11 +315,11 @@ def _described(request: Future[Any]) -> Topic:
     leaderless = frozenset(
         each.id for each in description.partitions if not each.leader or each.leader.id < 0
     )
-    return Topic(description.name, str(topic_id) if is_set else None, partitions, leaderless)
+    return TopicMetadata(description.name, str(topic_id) if is_set else None, partitions, leaderless)
 
 
 def _topic_offsets(
-    topic: Topic, lows: Mapping[Key, Any], highs: Mapping[Key, Any], outage: Outage | None
+    topic: TopicMetadata, lows: Mapping[Key, Any], highs: Mapping[Key, Any], outage: Outage | None
 ) -> TopicOffsets:
     watermarks, epochs = {}, {}
     for partition in topic.partitions:

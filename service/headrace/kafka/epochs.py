@@ -5,16 +5,15 @@ an offset can hold another message, but never under the same epoch.
 """
 
 import logging
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, cast
+from itertools import pairwise
+from typing import NamedTuple, Self
 
-from confluent_kafka import Message
+import numpy as np
 
 from headrace.errors import HeadraceError
-
-NO_EPOCH = -1
+from headrace.messages import NO_EPOCH, Messages
 
 _SPANS_KEPT = 16
 
@@ -63,7 +62,7 @@ class LeaderEpochs:
         return self.spans[-1].next_offset if self.spans else 0
 
     def epoch_for(self, offset: int) -> int:
-        """The epoch to seek with. It vouches for no offset past those that were read under it."""
+        """The epoch to seek with. None applies past the offsets that were read under it."""
         return self.epoch if offset <= self.next_offset else NO_EPOCH
 
     def at(self, offset: int, epoch: int) -> Self:
@@ -119,18 +118,11 @@ def report_truncation(place: str, cut: int, reached: int, go_on: bool, note: str
     logger.warning("%s; going on, as on_data_loss says", loss)
 
 
-def epoch_spans(messages: list[Message]) -> Iterator[EpochSpan]:
-    """Of consecutive messages of one partition. Only a few of them are looked at."""
-    start = 0
-    while start < len(messages):
-        epoch = leader_epoch(messages[start])
-        stop = bisect_right(messages, epoch, start + 1, key=leader_epoch)
-        yield EpochSpan(
-            epoch, cast(int, messages[start].offset()), cast(int, messages[stop - 1].offset()) + 1
-        )
-        start = stop
-
-
-def leader_epoch(message: Message) -> int:
-    epoch = message.leader_epoch()
-    return NO_EPOCH if epoch is None else epoch
+def epoch_spans(run: Messages) -> list[EpochSpan]:
+    """Of consecutive messages of one partition."""
+    epochs, offsets = run.leader_epochs, run.offsets
+    changes = [] if epochs[0] == epochs[-1] else (np.diff(epochs).nonzero()[0] + 1).tolist()
+    return [
+        EpochSpan(int(epochs[start]), int(offsets[start]), int(offsets[stop - 1]) + 1)
+        for start, stop in pairwise([0, *changes, len(run)])
+    ]

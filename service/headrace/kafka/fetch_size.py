@@ -7,14 +7,13 @@ partition has given some messages, and compressing those shows how far a fetch c
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import cast
 
 import cramjam
-from confluent_kafka import Consumer, Message
+from confluent_kafka import Consumer
 
 from headrace.kafka.librdkafka import set_fetch_max_bytes
 from headrace.kafka.properties import largest_fetch_bytes, smallest_fetch_bytes
-from headrace.messages import estimated_bytes
+from headrace.messages import Messages
 
 _EXPANDED_FETCH_BYTES = 48 * 2**20
 _GROWTH_PER_POLL = 4
@@ -55,7 +54,7 @@ class FetchSize:
         """They are paused or at their end, so no sample is to be waited for."""
         self._unseen.difference_update(partitions)
 
-    def note(self, runs: Iterable[tuple[Hashable, list[Message]]]) -> None:
+    def note(self, runs: Iterable[tuple[Hashable, Messages]]) -> None:
         """Take a poll's messages, in runs of one partition."""
         for partition, messages in runs:
             self._sample(partition, messages)
@@ -66,16 +65,16 @@ class FetchSize:
                 min(self.size_bytes * _GROWTH_PER_POLL, int(_EXPANDED_FETCH_BYTES / self._expansion))
             )
 
-    def _sample(self, partition: Hashable, messages: list[Message]) -> None:
+    def _sample(self, partition: Hashable, messages: Messages) -> None:
         """Compress again after many bytes, or when there is twice as much to go by."""
-        held_bytes, last = estimated_bytes(messages), self._samples.get(partition)
+        held_bytes, last = messages.memory_bytes, self._samples.get(partition)
         message_bytes = held_bytes // len(messages)
         count = min(len(messages), 2 + _SAMPLE_BYTES // message_bytes)
         if last and last.bytes_since < _BYTES_BETWEEN_SAMPLES:
             last.bytes_since += held_bytes
             if count < 2 * last.messages and message_bytes < 2 * last.message_bytes:
                 return
-        # One ordinary stretch does not show that the compressible ones are over.
+        # One ordinary sample does not show that the compressible ones are over.
         expansion = max(_expansion(messages[:count]), last.expansion / 2 if last else 1)
         self._samples[partition], self._expansion = _Sample(expansion, count, message_bytes), None
         self._unseen.discard(partition)
@@ -87,7 +86,6 @@ class FetchSize:
             self.size_bytes = size_bytes
 
 
-def _expansion(messages: list[Message]) -> float:
-    values = b"".join(cast(Iterable[bytes], filter(None, map(Message.value, messages))))
-    compressed_bytes = len(cramjam.zstd.compress(values, _FASTEST_LEVEL))
-    return estimated_bytes(messages) / (compressed_bytes + _COMPRESSED_RECORD_BYTES * len(messages))
+def _expansion(messages: Messages) -> float:
+    compressed_bytes = len(cramjam.zstd.compress(messages.compact().data, _FASTEST_LEVEL))
+    return messages.memory_bytes / (compressed_bytes + _COMPRESSED_RECORD_BYTES * len(messages))

@@ -1,21 +1,21 @@
 """Puts a bounded range's messages in an order that does not depend on how they were fetched.
 
 A message's rank is how far through its partition's range it lies, from 0 to 1; ties go to the lower
-partition. So every stretch of the result holds the partitions in proportion to their sizes.
+partition. So every part of the result holds the partitions in proportion to their sizes.
 """
 
 import math
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable
 
 import numpy as np
-from confluent_kafka import Message
 from numpy.typing import NDArray
 
-from headrace.kafka.epochs import NO_EPOCH, LeaderEpochs, epoch_spans
-from headrace.messages import estimated_bytes
+from headrace.kafka.epochs import LeaderEpochs, epoch_spans
+from headrace.messages import NO_EPOCH, Messages
 
 
-class Lane:
+class PartitionBuffer:
     """One partition's range, and its messages that have arrived before their turn."""
 
     def __init__(self, start: int, stop: int | None, position: int, epoch: int = NO_EPOCH) -> None:
@@ -23,12 +23,8 @@ class Lane:
         self.position = position
         """Every message below this offset has arrived."""
         self.epochs = LeaderEpochs().at(position, epoch)
-        self.waiting: list[Message] = []
-        self._offsets = np.empty(0, np.int64)
-
-    @property
-    def waiting_bytes(self) -> int:
-        return estimated_bytes(self.waiting)
+        self.waiting_bytes = 0
+        self._waiting: deque[Messages] = deque()
 
     @property
     def finished(self) -> bool:
@@ -37,18 +33,16 @@ class Lane:
     def advance(self, offset: int) -> None:
         self.position = max(self.position, offset)
 
-    def add(self, messages: list[Message], offsets: NDArray[np.int64]) -> None:
-        first = np.searchsorted(offsets, self.position)
-        last = len(offsets) if self.stop is None else np.searchsorted(offsets, self.stop)
-        self.waiting += messages[first:last]
-        self._offsets = np.concatenate([self._offsets, offsets[first:last]])
-        self.advance(int(offsets[-1]) + 1)
-        self.epochs = self.epochs.plus(epoch_spans(messages))
+    def add(self, run: Messages) -> None:
+        first = run.offsets.searchsorted(self.position)
+        self._hold(run[first : None if self.stop is None else run.offsets.searchsorted(self.stop)])
+        self.advance(run.next_offset)
+        self.epochs = self.epochs.plus(epoch_spans(run))
 
     def rewind(self, offset: int, epoch: int) -> None:
         """Drop what Kafka has lost. A bounded range ends there, since later messages were never in it."""
-        kept = int(np.searchsorted(self._offsets, offset))
-        self.waiting, self._offsets = self.waiting[:kept], self._offsets[:kept]
+        for run in self.take_below(math.inf):
+            self._hold(run[: run.offsets.searchsorted(offset)])
         self.position = offset if self.stop is None else self.stop
         self.epochs = self.epochs.at(offset, epoch)
 
@@ -56,12 +50,26 @@ class Lane:
         """No message that is still to come ranks lower."""
         return math.inf if self.stop is None or self.finished else self._rank(self.position)
 
-    def take_below(self, rank: float) -> tuple[list[Message], NDArray[np.float64]]:
-        count = len(self.waiting) if rank == math.inf else self._count_below(rank)
-        taken, offsets = self.waiting[:count], self._offsets[:count]
-        del self.waiting[:count]
-        self._offsets = self._offsets[count:]
-        return taken, (offsets - self.start) / self._length
+    def ranks(self, run: Messages) -> NDArray[np.float64]:
+        return (run.offsets - self.start) / self._length
+
+    def take_below(self, rank: float) -> list[Messages]:
+        taken = []
+        cut = math.inf if rank == math.inf or not self._waiting else self._first_offset_at(rank)
+        while self._waiting and self._waiting[0].offsets[0] < cut:
+            run = self._waiting.popleft()
+            if run.next_offset > cut:
+                count = run.offsets.searchsorted(cut)
+                self._waiting.appendleft(_trimmed(run[count:]))
+                run = run[:count]
+            self.waiting_bytes -= run.memory_bytes
+            taken.append(run)
+        return taken
+
+    def _hold(self, run: Messages) -> None:
+        if run:
+            self._waiting.append(_trimmed(run))
+            self.waiting_bytes += run.memory_bytes
 
     @property
     def _length(self) -> int:
@@ -70,30 +78,26 @@ class Lane:
     def _rank(self, offset: int) -> float:
         return (offset - self.start) / self._length
 
-    def _count_below(self, rank: float) -> int:
+    def _first_offset_at(self, rank: float) -> int:
         # Rounding may put the estimate one off, and the cut must agree exactly with the ranks.
         estimate = self.start + int(rank * self._length)
-        cut = next(offset for offset in range(estimate - 1, estimate + 3) if self._rank(offset) >= rank)
-        return int(np.searchsorted(self._offsets, cut))
+        return next(offset for offset in range(estimate - 1, estimate + 3) if self._rank(offset) >= rank)
 
 
-def take_in_turn(lanes: Iterable[Lane]) -> list[Message]:
-    """The messages that nothing still to come can precede. Give the lanes in order of partition."""
-    lanes = list(lanes)
-    frontier = min(lane.next_rank() for lane in lanes)
-    taken = [lane.take_below(frontier) for lane in lanes if lane.waiting]
-    if len(taken) <= 1:
-        return taken[0][0] if taken else []
-    merged: list[Message] = []
-    for messages, _ in taken:
-        merged += messages
-    order = np.argsort(np.concatenate([ranks for _, ranks in taken]), kind="stable")
-    return list(map(merged.__getitem__, order.tolist()))
+def _trimmed(run: Messages) -> Messages:
+    """A few messages must not keep a large buffer in memory. Copying at each halving takes linear time."""
+    return run.compact() if 2 * run.value_bytes < len(run.data) else run
 
 
-def take_all(lanes: Iterable[Lane]) -> list[Message]:
-    merged: list[Message] = []
-    for lane in lanes:
-        if lane.waiting:
-            merged += lane.take_below(math.inf)[0]
-    return merged
+def take_in_turn(buffers: Collection[PartitionBuffer]) -> Messages:
+    """The messages that nothing still to come can precede. Give the buffers in order of partition."""
+    lowest_to_come = min(buffer.next_rank() for buffer in buffers)
+    taken = [(buffer, run) for buffer in buffers for run in buffer.take_below(lowest_to_come)]
+    merged = Messages.concat(run for _, run in taken)
+    if not taken or taken[0][0] is taken[-1][0]:
+        return merged
+    return merged[np.concatenate([buffer.ranks(run) for buffer, run in taken]).argsort(kind="stable")]
+
+
+def take_all(buffers: Iterable[PartitionBuffer]) -> Messages:
+    return Messages.concat(run for buffer in buffers for run in buffer.take_below(math.inf))

@@ -1,32 +1,33 @@
 """Reads ranges of a topic without joining a group, so that the broker keeps no trace of it."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
 from typing import Self, cast
 
-import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from headrace.errors import HeadraceError, Outage
 from headrace.kafka.clients import open_reader
-from headrace.kafka.cluster import Cluster, Topic
-from headrace.kafka.epochs import NO_EPOCH, UnknownEpoch, report_truncation
-from headrace.kafka.events import split_events
+from headrace.kafka.cluster import Cluster, TopicMetadata
+from headrace.kafka.epochs import UnknownEpoch, report_truncation
+from headrace.kafka.errors import NOT_THERE, ClientErrors, NoSuchTopic, translate
 from headrace.kafka.fetch_size import FetchSize
-from headrace.kafka.interleave import Lane, take_all, take_in_turn
-from headrace.kafka.trouble import NOT_THERE, NoSuchTopic, Trouble, translate
+from headrace.kafka.interleave import PartitionBuffer, take_all, take_in_turn
+from headrace.kafka.messages import partition_runs, split_events
 from headrace.kafka.truncation import is_truncation
-from headrace.messages import Messages
+from headrace.messages import NO_EPOCH, Messages
+from headrace.retry import OutageTimeout
 
 Ranges = Mapping[int, tuple[int, int | None]]
 """For each partition, the first offset and the one after the last. A stop of None follows for ever."""
 
-_BATCH_MESSAGES = 1024
+# Each poll has a fixed cost for every partition, so polls are large.
+_BATCH_MESSAGES = 8192
 _BATCH_BYTES = 16 * 2**20
 _FIRST_BATCH_MESSAGES = 16  # Until the size of the messages is known.
 _WAITING_BYTES = 128 * 2**20
@@ -43,9 +44,9 @@ class RangeReader:
 
     If every range has a stop, the messages come in the same order each time, with the partitions
     interleaved. `resume` gives partitions' next offsets, and continues that same order. Otherwise
-    messages come as they arrive, and `adopt` says which partitions added later to follow too.
+    messages come as they arrive, and `follows_new` says which added partitions to follow too.
 
-    A broker that stays away for `patience_seconds` raises an Outage; None waits for ever.
+    A broker that stays away for `timeout_seconds` raises an Outage; None waits for ever.
     Offsets that retention or a truncation has removed are an error, or with `skip_expired` a warning.
     `leader_epochs` are those under which the partitions' first offsets are known to be right.
     """
@@ -57,38 +58,38 @@ class RangeReader:
         ranges: Ranges,
         *,
         resume: Mapping[int, int] | None = None,
-        patience_seconds: float | None = None,
-        adopt: Callable[[int], bool] | None = None,
+        timeout_seconds: float | None = None,
+        follows_new: Callable[[int], bool] | None = None,
         skip_expired: bool = False,
         leader_epochs: Mapping[int, int] | None = None,
     ) -> None:
-        self.rewinds: dict[int, int] = {}
-        """Where partitions go on after a truncation. The caller takes them out after each poll."""
+        self.rewinds: set[int] = set()
+        """Partitions that have gone back after a truncation. The caller takes them out after each poll."""
         self._properties, resume, leader_epochs = properties, resume or {}, leader_epochs or {}
-        self._topic, self._patience_seconds, self._adopt = topic, patience_seconds, adopt
-        self._lanes = {
-            partition: Lane(
+        self._topic, self._follows_new = topic, follows_new
+        self._buffers = {
+            partition: PartitionBuffer(
                 start, stop, max(start, resume.get(partition, start)), leader_epochs.get(partition, NO_EPOCH)
             )
             for partition, (start, stop) in sorted(ranges.items())
         }
-        self._follows = adopt is not None or any(stop is None for _, stop in ranges.values())
+        self._follows = follows_new is not None or any(stop is None for _, stop in ranges.values())
         self._skip_expired = skip_expired
-        self._misplaced: dict[int, KafkaError] = {}
+        self._position_errors: dict[int, KafkaError] = {}
         """What the consumer said of partitions that cannot go on as they are."""
         self._paused: set[int] = set()
         self._batch_messages = _FIRST_BATCH_MESSAGES
         self._probed_at = time.monotonic()
         self._probe_seconds = _FIRST_PROBE_SECONDS
-        self._down_since: float | None = None
+        self._outage = OutageTimeout(topic, timeout_seconds)
         self._closing = threading.Event()
         self._consumer_lock = threading.RLock()
-        self._trouble = Trouble()
-        self._consumer = open_reader(properties, self._trouble)
-        unread = {partition: lane for partition, lane in self._lanes.items() if not lane.finished}
+        self._errors = ClientErrors()
+        self._consumer = open_reader(properties, self._errors)
+        unread = {partition: buffer for partition, buffer in self._buffers.items() if not buffer.finished}
         self._fetch_size = FetchSize(self._consumer, properties)
         self._fetch_size.expect(unread)
-        self._consumer.assign(list(map(self._place, unread)))
+        self._consumer.assign(list(map(self._fetch_position, unread)))
         self._assigned = set(unread)
 
     def __enter__(self) -> Self:
@@ -102,7 +103,7 @@ class RangeReader:
             while (ready := self.poll()) is not None:
                 for first in range(0, len(ready), _BATCH_MESSAGES):
                     if not self._closing.is_set():
-                        yield Messages(ready[first : first + _BATCH_MESSAGES])
+                        yield ready[first : first + _BATCH_MESSAGES]
         finally:
             self.close()
 
@@ -114,10 +115,10 @@ class RangeReader:
             if cluster := vars(self).pop("_cluster", None):
                 cluster.close()
 
-    def poll(self) -> list[Message] | None:
+    def poll(self) -> Messages | None:
         """Wait briefly for the messages whose turn has come, which may be none yet. None is the end."""
         with self._consumer_lock:
-            if self._closing.is_set() or not (self._assigned or self._adopt):
+            if self._closing.is_set() or not (self._assigned or self._follows_new):
                 return None
             consumed = self._consumer.consume(self._batch_messages, _POLL_SECONDS)
             messages, events = split_events(consumed)
@@ -125,46 +126,41 @@ class RangeReader:
                 self._distribute(messages)
             for event in events:
                 self._handle(event)
-            self._relocate()
-            self._watch_broker(heard=bool(messages))
-            ready = (take_all if self._follows else take_in_turn)(self._lanes.values())
-            self._regulate()
+            self._resolve_position_errors()
+            self._watch_broker(has_messages=bool(messages))
+            ready = (take_all if self._follows else take_in_turn)(self._buffers.values())
+            self._pause_or_resume()
             return ready
 
     @cached_property
     def _cluster(self) -> Cluster:
         return Cluster(self._properties, timeout_seconds=_CLUSTER_SECONDS)
 
-    def _place(self, partition: int) -> TopicPartition:
-        lane = self._lanes[partition]
+    def _fetch_position(self, partition: int) -> TopicPartition:
+        buffer = self._buffers[partition]
         return TopicPartition(
-            self._topic, partition, lane.position, leader_epoch=lane.epochs.epoch_for(lane.position)
+            self._topic, partition, buffer.position, leader_epoch=buffer.epochs.epoch_for(buffer.position)
         )
 
-    def _distribute(self, raw: list[Message]) -> None:
-        messages = Messages(raw)
-        partitions, offsets = messages.partitions, messages.offsets
-        # A fetch delivers a long run of one partition, so there are few edges.
-        edges = [0, *(np.flatnonzero(np.diff(partitions)) + 1).tolist(), len(raw)]
-        runs = [(int(partitions[first]), raw[first:last]) for first, last in pairwise(edges)]
+    def _distribute(self, fetched: list[Message]) -> None:
+        runs = [(partition, run) for (_, partition), run in partition_runs(fetched, [self._topic])]
         self._fetch_size.note(runs)
-        for (partition, run), (first, last) in zip(runs, pairwise(edges), strict=True):
-            self._lanes[partition].add(run, offsets[first:last])
-        sample = raw[::_FIRST_BATCH_MESSAGES]
-        fitting = _BATCH_BYTES * len(sample) // max(1, sum(map(len, sample)))
+        for partition, run in runs:
+            self._buffers[partition].add(run)
+        fitting = _BATCH_BYTES * len(fetched) // max(1, sum(run.value_bytes for _, run in runs))
         self._batch_messages = max(1, min(_BATCH_MESSAGES, fitting))
 
     def _handle(self, event: Message) -> None:
         error, partition = cast(KafkaError, event.error()), cast(int, event.partition())
         if error.code() == KafkaError._PARTITION_EOF:
             # Transaction markers and compaction leave offsets that no message has.
-            lane = self._lanes[partition]
-            lane.advance(cast(int, event.offset()))
+            buffer = self._buffers[partition]
+            buffer.advance(cast(int, event.offset()))
             self._fetch_size.dismiss([partition])
-            if lane.stop is not None and not lane.finished:
-                self._misplaced.setdefault(partition, error)
+            if buffer.stop is not None and not buffer.finished:
+                self._position_errors.setdefault(partition, error)
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            self._misplaced[partition] = error
+            self._position_errors[partition] = error
         elif error.code() in NOT_THERE:
             raise NoSuchTopic(f"Kafka no longer has {self._topic}[{partition}]")
         elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # The group is never used.
@@ -174,49 +170,50 @@ class RangeReader:
 
     def _no_offset(self, partition: int) -> HeadraceError:
         return HeadraceError(
-            f"{self._topic}[{partition}] does not have offset {self._lanes[partition].position}: "
+            f"{self._topic}[{partition}] does not have offset {self._buffers[partition].position}: "
             "retention removed it, or it is past the end"
         )
 
-    def _relocate(self) -> None:
+    def _resolve_position_errors(self) -> None:
         """A broker that does not answer is asked again at the next poll."""
-        for partition, error in sorted(self._misplaced.items()):
-            if not self._lanes[partition].finished:
+        for partition, error in sorted(self._position_errors.items()):
+            if not self._buffers[partition].finished:
                 try:
-                    self._move(partition, error)
+                    self._reposition(partition, error)
                 except Outage as outage:
                     if type(outage) is not Outage:
                         raise
                     return
-            del self._misplaced[partition]
+            del self._position_errors[partition]
 
-    def _move(self, partition: int, error: KafkaError) -> None:
+    def _reposition(self, partition: int, error: KafkaError) -> None:
         """Find out why the consumer cannot go on, and send it to where it can."""
-        lane, place = self._lanes[partition], f"{self._topic}[{partition}]"
-        offsets = self._cluster.offsets(Topic(self._topic, None, (partition,)))
+        buffer, place = self._buffers[partition], f"{self._topic}[{partition}]"
+        offsets = self._cluster.offsets(TopicMetadata(self._topic, None, (partition,)))
         (low, high), epoch = offsets.watermarks[partition], offsets.leader_epochs[partition]
         if error.code() == KafkaError._PARTITION_EOF:
-            if high < cast(int, lane.stop):
-                report_truncation(place, high, cast(int, lane.stop), go_on=self._skip_expired)
-                lane.rewind(lane.position, epoch)
+            if high < cast(int, buffer.stop):
+                report_truncation(place, high, cast(int, buffer.stop), go_on=self._skip_expired)
+                buffer.rewind(buffer.position, epoch)
             return
         cut = None
         with suppress(UnknownEpoch):
-            cut = self._cluster.find_truncation(offsets, partition, lane.epochs)
-            if cut is None and is_truncation(error) and lane.epochs.spans:
-                lane.position = lane.epochs.next_offset  # No message was lost, only markers after the last.
+            cut = self._cluster.find_truncation(offsets, partition, buffer.epochs)
+            if cut is None and is_truncation(error) and buffer.epochs.spans:
+                # No message was lost, only markers after the last.
+                buffer.position = buffer.epochs.next_offset
                 self._reassign(partition)
                 return
         if cut is not None:
-            report_truncation(place, cut, lane.position, go_on=self._skip_expired)
-            lane.rewind(cut, epoch)
-            if lane.stop is None:
-                self.rewinds[partition] = cut
-        elif low > lane.position and self._skip_expired:
-            gone = (low if lane.stop is None else min(low, lane.stop)) - lane.position
+            report_truncation(place, cut, buffer.position, go_on=self._skip_expired)
+            buffer.rewind(cut, epoch)
+            if buffer.stop is None:
+                self.rewinds.add(partition)
+        elif low > buffer.position and self._skip_expired:
+            gone = (low if buffer.stop is None else min(low, buffer.stop)) - buffer.position
             logger.warning("%s: retention removed %d unread offsets", place, gone)
-            lane.advance(low)
-            lane.epochs = lane.epochs.at(low, epoch)
+            buffer.advance(low)
+            buffer.epochs = buffer.epochs.at(low, epoch)
         else:
             raise self._no_offset(partition)
         self._reassign(partition)
@@ -224,56 +221,49 @@ class RangeReader:
     def _reassign(self, partition: int) -> None:
         """librdkafka cannot seek in a partition after it has met a missing offset."""
         self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
-        self._consumer.incremental_assign([self._place(partition)])
+        self._consumer.incremental_assign([self._fetch_position(partition)])
 
-    def _regulate(self) -> None:
+    def _pause_or_resume(self) -> None:
         """Stop fetching partitions that are finished, or too far ahead of their turn."""
-        share_bytes = _WAITING_BYTES // max(1, len(self._lanes))
+        share_bytes = _WAITING_BYTES // max(1, len(self._buffers))
         for partition in list(self._assigned):
-            lane = self._lanes[partition]
-            if lane.finished:
+            buffer = self._buffers[partition]
+            if buffer.finished:
                 self._consumer.pause([TopicPartition(self._topic, partition)])
                 self._assigned.remove(partition)
                 self._fetch_size.dismiss([partition])
-            elif partition not in self._paused and lane.waiting_bytes > share_bytes:
+            elif partition not in self._paused and buffer.waiting_bytes > share_bytes:
                 self._consumer.pause([TopicPartition(self._topic, partition)])
                 self._paused.add(partition)
-            elif partition in self._paused and lane.waiting_bytes <= share_bytes // 2:
+            elif partition in self._paused and buffer.waiting_bytes <= share_bytes // 2:
                 self._consumer.resume([TopicPartition(self._topic, partition)])
                 self._paused.remove(partition)
 
-    def _watch_broker(self, heard: bool) -> None:
+    def _watch_broker(self, has_messages: bool) -> None:
         """A quiet topic and a lost broker look the same until the broker is asked."""
         now = time.monotonic()
-        if heard:
-            self._down_since = None
-        if heard and self._adopt is None:
+        if has_messages:
+            self._outage.answered("broker")
+        if has_messages and self._follows_new is None:
             self._probed_at = now
-        if now - self._probed_at < min(_PROBE_INTERVAL_SECONDS, self._patience_seconds or np.inf):
+        if now - self._probed_at < min(_PROBE_INTERVAL_SECONDS, self._outage.seconds or math.inf):
             return
         try:
             metadata = self._consumer.list_topics(self._topic, timeout=self._probe_seconds)
         except KafkaException as error:
-            if not self._trouble.is_unreachable:  # It may only be slow.
+            if not self._errors.is_unreachable:  # It may only be slow.
                 self._probe_seconds = min(2 * self._probe_seconds, _LONGEST_PROBE_SECONDS)
-            self._endure(self._trouble.explain(error.args[0]), now)
+            self._outage.failed(self._errors.explain(error.args[0]))
         else:
-            self._down_since = None
-            self._trouble.clear()
-            for partition in metadata.topics[self._topic].partitions.keys() - self._lanes.keys():
-                self._offer(partition)
+            self._outage.answered("broker")
+            self._errors.clear()
+            for partition in metadata.topics[self._topic].partitions.keys() - self._buffers.keys():
+                self._follow_if_wanted(partition)
         self._probed_at = time.monotonic()
 
-    def _endure(self, failure: HeadraceError, now: float) -> None:
-        if self._down_since is None:
-            self._down_since = now
-            logger.warning("%s: %s; waiting for it", self._topic, failure)
-        if self._patience_seconds is not None and now - self._down_since >= self._patience_seconds:
-            raise failure
-
-    def _offer(self, partition: int) -> None:
-        if self._adopt is not None and self._adopt(partition):
+    def _follow_if_wanted(self, partition: int) -> None:
+        if self._follows_new is not None and self._follows_new(partition):
             self._fetch_size.expect([partition])
             self._consumer.incremental_assign([TopicPartition(self._topic, partition, OFFSET_BEGINNING)])
-            self._lanes[partition] = Lane(0, None, 0)
+            self._buffers[partition] = PartitionBuffer(0, None, 0)
             self._assigned.add(partition)

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from headrace.errors import HeadraceError
 from headrace.kafka.clients import open_producer
 from headrace.kafka.cluster import Cluster
-from headrace.kafka.trouble import Trouble
+from headrace.kafka.errors import ClientErrors
 from headrace.messages import Headers
 from headrace.text import byte_size
 
@@ -26,9 +26,9 @@ class Sender:
     def __init__(self, properties: Mapping[str, str], topic: str) -> None:
         self.topic = topic
         self.sent = 0
-        self._trouble = Trouble()
+        self._errors = ClientErrors()
         self._failures = _Failures()
-        self.producer = open_producer(properties, self._trouble, self._failures.note)
+        self.producer = open_producer(properties, self._errors, self._failures.note)
         # A producer alone would take its whole delivery time-out to report a wrong address or password.
         with Cluster(properties, auto_create=True) as cluster:
             self.partitions = cluster.topic(topic).partitions
@@ -84,7 +84,7 @@ class Sender:
                 f"a message of {byte_size(size_bytes)} is too large: both kafka.message.max.bytes "
                 "and the topic's max.message.bytes must allow it"
             )
-        return self._trouble.explain(error)
+        return self._errors.explain(error)
 
 
 class _Failures:

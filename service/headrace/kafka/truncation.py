@@ -15,10 +15,11 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from headrace.errors import Outage
 from headrace.kafka.clients import open_reader
-from headrace.kafka.epochs import NO_EPOCH, EpochEnd, LeaderEpochs, UnknownEpoch
+from headrace.kafka.epochs import EpochEnd, LeaderEpochs, UnknownEpoch
+from headrace.kafka.errors import ClientErrors
 from headrace.kafka.librdkafka import set_fetch_max_bytes
 from headrace.kafka.properties import smallest_fetch_bytes
-from headrace.kafka.trouble import Trouble
+from headrace.messages import NO_EPOCH
 
 _PAST_EVERY_END = 2**62
 _POLL_SECONDS = 0.02
@@ -121,7 +122,7 @@ class TruncationFinder:
 
     def _assign(self, log: LeaderLog, offset: int) -> Consumer:
         if self._consumer is None:
-            self._consumer = open_reader(self._properties, Trouble())
+            self._consumer = open_reader(self._properties, ClientErrors())
             set_fetch_max_bytes(self._consumer, smallest_fetch_bytes(self._properties))
         self._consumer.assign([log.at(offset)])
         return self._consumer

@@ -12,8 +12,8 @@ from prometheus_client import CollectorRegistry, Histogram, Info, ProcessCollect
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from headrace.errors import Reason
-from headrace.monitor.state import Rebalance, Service, ServiceState
+from headrace.errors import Reason, ServiceName
+from headrace.monitor.state import Rebalance, ServiceState
 from headrace.text import printable
 
 MAX_FEATURES_PER_TOPIC = 200
@@ -96,9 +96,9 @@ class _StateCollector(Collector):
             yield _family(name, help_text, [], {(): getattr(state, attribute)})
         rebalances = {(kind,): state.rebalances[kind] for kind in get_args(Rebalance)}
         yield _family("rebalances_total", "Changes to this replica's partitions.", ["kind"], rebalances)
-        failures = {(service,): state.failed_attempts[service] for service in get_args(Service)}
+        failures = {(service,): state.failed_attempts[service] for service in get_args(ServiceName)}
         yield _family("dependency_errors_total", "Failed attempts to use it.", ["dependency"], failures)
-        down = {(service,): service in state.outages for service in get_args(Service)}
+        down = {(service,): service in state.outages for service in get_args(ServiceName)}
         yield _family("dependency_down", "1 from a failed attempt until one works.", ["dependency"], down)
 
     def _topics(self) -> Iterator[Metric]:
@@ -141,7 +141,7 @@ class _StateCollector(Collector):
 
 
 def _family(name: str, help_text: str, labels: list[str], values: _Values) -> Metric:
-    """A value of None gives no series."""
+    """Make a counter or a gauge, according to its name. A value of None gives no series."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"{_PREFIX}_{name}", help_text, labels=labels)
     for label_values, value in values.items():

@@ -1,25 +1,97 @@
 """How the consumer loop reports on itself, and what the HTTP server asks in return."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry
 
 from headrace.config import Config
-from headrace.errors import Outage
+from headrace.errors import HeadraceError, Outage, ServiceName
+from headrace.features.batch import Decoded
+from headrace.features.feature import FeatureSet
+from headrace.features.statistics.described import RecentStatistics
+from headrace.messages import BadMessages
 from headrace.monitor.metrics import Metrics
 from headrace.monitor.state import (
     HISTORY_STEP_SECONDS,
+    RECENT_EVENTS,
+    BadEvent,
     OpenOutage,
+    Progress,
     Rebalance,
-    Service,
     ServiceState,
+    ShardEvent,
+    ShardStatus,
+    Stage,
     TopicState,
+    WriterStatus,
 )
 from headrace.monitor.status import describe
-from headrace.monitor.topic import TopicMonitor
+
+
+class TopicMonitor:
+    def __init__(self, name: str, state: TopicState, metrics: Metrics, clock: Callable[[], float]) -> None:
+        self._state, self._clock = state, clock
+        self._stage_seconds = {stage: metrics.stage_seconds.labels(name, stage) for stage in get_args(Stage)}
+        self._batch_messages = metrics.batch_messages.labels(name)
+
+    def stage(self, stage: Stage) -> AbstractContextManager[object]:
+        return self._stage_seconds[stage].time()
+
+    def adopted(self, features: FeatureSet, version: int) -> None:
+        state = self._state
+        if features != state.features:
+            state.recent_features = RecentStatistics(features)
+        state.features, state.features_version = features, version
+
+    def decoded(self, decoded: Decoded) -> None:
+        """Count a batch. Its faults come through `bad_messages`, once the policy has let them pass."""
+        state = self._state
+        state.messages += len(decoded.messages)
+        state.message_bytes += decoded.messages.value_bytes
+        state.records += len(decoded.row_messages)
+        state.tombstones += int(decoded.messages.is_tombstone.sum())
+        self._batch_messages.observe(len(decoded.messages))
+        if state.recent_features and len(decoded.row_messages):
+            state.recent_features.add(decoded.batch)
+
+    def bad_messages(self, bad: BadMessages) -> None:
+        self._state.bad_messages.update(bad.reasons)
+        # The fault itself is not kept: its traceback could hold on to a whole batch.
+        self._state.recent_bad.extend(
+            BadEvent(self._clock(), partition, offset, fault.reason, fault.detail)
+            for partition, offset, fault in bad[-RECENT_EVENTS:]
+        )
+
+    def schemas(self, compiles: int, writers: Sequence[WriterStatus]) -> None:
+        self._state.schema_compiles, self._state.writers = compiles, tuple(writers)
+
+    def progress(self, partition: int, progress: Progress) -> None:
+        self._state.partitions[partition] = progress
+
+    def released(self, partition: int) -> None:
+        self._state.partitions.pop(partition, None)
+
+    def committed(self, partition: int, shards: Iterable[ShardStatus]) -> None:
+        state = self._state
+        state.commits += 1
+        for shard in shards:
+            state.committed_shards += 1
+            state.committed_records += shard.records
+            state.committed_bytes += shard.size_bytes
+            state.recent_shards.append(ShardEvent(self._clock(), partition, shard))
+
+    def data_lost(self, offsets: int) -> None:
+        self._state.lost_offsets += offsets
+
+    def truncated(self) -> None:
+        self._state.truncations += 1
+
+    def stopped(self, error: HeadraceError) -> None:
+        self._state.stop_cause = str(error)
+
 
 _LIBRDKAFKA_POLL_INTERVAL_MS = 300_000
 
@@ -58,7 +130,7 @@ class Monitor:
         if state.phase == "starting":
             state.last_turn_at = now  # Waiting for a broker is a sign of life, and a restart would not help.
 
-    def recovered(self, service: Service) -> None:
+    def recovered(self, service: ServiceName) -> None:
         self._state.outages.pop(service, None)
 
     def paused(self, paused: bool) -> None:

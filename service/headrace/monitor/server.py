@@ -28,7 +28,7 @@ _PLAIN_TEXT = "text/plain; charset=utf-8"
 
 @contextmanager
 def serve(monitor: Monitor, config: HttpConfig) -> Iterator[str]:
-    """Serve in the background, and give the status page's URL."""
+    """Serve on a background thread, and yield the status page's URL."""
     try:
         server = _Server(monitor, config)
     except (OSError, UnicodeError) as error:
@@ -69,7 +69,7 @@ class _Server(ThreadingTCPServer):
             log.exception("Could not answer an HTTP request")
 
 
-class _Answer(NamedTuple):
+class _Response(NamedTuple):
     status: HTTPStatus
     content_type: str
     body: bytes
@@ -91,34 +91,34 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Probes and scrapes would drown the log."""
 
-    def _send_headers(self) -> _Answer:
-        answer = self._answer()
-        self.send_response(answer.status)
-        self.send_header("Content-Type", answer.content_type)
-        self.send_header("Content-Length", str(len(answer.body)))
+    def _send_headers(self) -> _Response:
+        response = self._response()
+        self.send_response(response.status)
+        self.send_header("Content-Type", response.content_type)
+        self.send_header("Content-Length", str(len(response.body)))
         self.send_header("Cache-Control", "no-store")
         self.send_header("Content-Security-Policy", CONTENT_POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
         self.end_headers()
-        return answer
+        return response
 
-    def _answer(self) -> _Answer:
+    def _response(self) -> _Response:
         monitor, accepted = self.server.monitor, self.headers.get("Accept", "")
         match self.path.partition("?")[0]:
             case "/metrics":
                 encode, content_type = choose_encoder(accepted)
-                return _Answer(HTTPStatus.OK, content_type, encode(monitor.registry))
+                return _Response(HTTPStatus.OK, content_type, encode(monitor.registry))
             case "/healthz":
                 return _probe(monitor.why_not_live())
             case "/readyz":
                 return _probe(monitor.why_not_ready())
             case "/" if accepted == "application/json":  # The page, asking for its figures.
-                return _Answer(HTTPStatus.OK, accepted, json.dumps(monitor.status()).encode())
+                return _Response(HTTPStatus.OK, accepted, json.dumps(monitor.status()).encode())
             case "/":
-                return _Answer(HTTPStatus.OK, "text/html; charset=utf-8", PAGE)
-        return _Answer(HTTPStatus.NOT_FOUND, _PLAIN_TEXT, b"try /, /metrics, /healthz or /readyz\n")
+                return _Response(HTTPStatus.OK, "text/html; charset=utf-8", PAGE)
+        return _Response(HTTPStatus.NOT_FOUND, _PLAIN_TEXT, b"try /, /metrics, /healthz or /readyz\n")
 
 
-def _probe(why_not: str | None) -> _Answer:
-    status = HTTPStatus.SERVICE_UNAVAILABLE if why_not else HTTPStatus.OK
-    return _Answer(status, _PLAIN_TEXT, f"{why_not or 'ok'}\n".encode())
+def _probe(failure: str | None) -> _Response:
+    status = HTTPStatus.SERVICE_UNAVAILABLE if failure else HTTPStatus.OK
+    return _Response(status, _PLAIN_TEXT, f"{failure or 'ok'}\n".encode())

@@ -9,17 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from headrace.errors import Outage, Reason
+from headrace.errors import Outage, Reason, ServiceName
 from headrace.features.feature import FeatureSet
-from headrace.features.statistics.recent import Recent
+from headrace.features.statistics.described import RecentStatistics
 
-Service = Literal["broker", "registry", "store"]
 Rebalance = Literal["assigned", "revoked", "lost"]
 Stage = Literal["decode", "write", "commit"]
 
 HISTORY_STEP_SECONDS = 1
 _HISTORY_SAMPLES = 600
-_RECENT_EVENTS = 8
+RECENT_EVENTS = 8
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,13 @@ class Progress:
         return None if self.end_offset is None else max(0, self.end_offset - self.read_offset)
 
 
-class Shard(NamedTuple):
+class ShardStatus(NamedTuple):
     path: str
     records: int
     size_bytes: int
 
 
-class Writer(Protocol):
+class WriterStatus(Protocol):
     """A writer schema that the decoder has met."""
 
     @property
@@ -58,7 +57,7 @@ class Writer(Protocol):
 class ShardEvent(NamedTuple):
     time: float
     partition: int
-    shard: Shard
+    shard: ShardStatus
 
 
 class BadEvent(NamedTuple):
@@ -101,12 +100,12 @@ class TopicState:
     committed_shards: int = 0
     partitions: dict[int, Progress] = field(default_factory=dict)
     schema_compiles: int = 0
-    writers: Sequence[Writer] = ()
+    writers: Sequence[WriterStatus] = ()
     features_version: int | None = None
     features: FeatureSet | None = None
-    recent_features: Recent | None = None
-    recent_shards: deque[ShardEvent] = field(default_factory=lambda: deque(maxlen=_RECENT_EVENTS))
-    recent_bad: deque[BadEvent] = field(default_factory=lambda: deque(maxlen=_RECENT_EVENTS))
+    recent_features: RecentStatistics | None = None
+    recent_shards: deque[ShardEvent] = field(default_factory=lambda: deque(maxlen=RECENT_EVENTS))
+    recent_bad: deque[BadEvent] = field(default_factory=lambda: deque(maxlen=RECENT_EVENTS))
 
     @property
     def lag(self) -> int:
@@ -134,8 +133,8 @@ class ServiceState:
     paused: bool = False
     pauses: int = 0
     rebalances: Counter[Rebalance] = field(default_factory=Counter)
-    failed_attempts: Counter[Service] = field(default_factory=Counter)
-    outages: dict[Service, OpenOutage] = field(default_factory=dict)
+    failed_attempts: Counter[ServiceName] = field(default_factory=Counter)
+    outages: dict[ServiceName, OpenOutage] = field(default_factory=dict)
     history: deque[Sample] = field(default_factory=lambda: deque(maxlen=_HISTORY_SAMPLES))
 
     def sample(self, now: float) -> Sample:

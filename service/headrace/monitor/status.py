@@ -1,27 +1,58 @@
-"""What the status page shows, as JSON-ready values. It holds no secret and no message's contents."""
+"""What the status page shows, as JSON-ready values: the service's figures, and its problems with advice.
+
+It holds no secret and no message's contents.
+"""
 
 import re
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from itertools import islice
-from typing import Any
+from typing import Any, Literal, get_args
 
 from headrace.config import Config, TopicConfig
-from headrace.monitor.problems import Problem, find_problems
-from headrace.monitor.state import ServiceState, TopicState
-from headrace.text import printable
+from headrace.errors import AccessDenied, ServiceName
+from headrace.monitor.state import OpenOutage, Sample, ServiceState, TopicState
+from headrace.text import counted, printable
 
 _VERSION = version("headrace")
-_LONGEST_TEXT = 400
+_MAX_TEXT_LENGTH = 400
 _WRITERS_SHOWN = 12
 _FEATURES_SHOWN = 24
 _HIDDEN = "***"
 _SECRET_KEY = re.compile(r"password|secret|token|user\.info|key(\.pem)?$|jaas", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
+Severity = Literal["failing", "warning", "notice"]
+
+_STALL_SECONDS = 30
+_TREND_SECONDS = 30
+_MIN_TREND_SECONDS = 5
+# A backlog smaller than both of these is the ordinary distance between producer and consumer.
+_TOLERATED_LAG_SECONDS = 5
+_TOLERATED_LAG_MESSAGES = 1000
+_TOLERATED_BAD_SHARE = 0.01
+_FIELDS_SHOWN = 5
+
+_SERVICE_NAMES: dict[ServiceName, str] = {
+    "broker": "Kafka",
+    "registry": "The schema registry",
+    "store": "The output store",
+}
+_CONFIG_KEYS: dict[ServiceName, str] = {"broker": "kafka", "registry": "schema_registry", "store": "output"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Severity
+    title: str
+    advice: str
+    cause: str | None = None
+    """The text of the underlying error."""
+
 
 def describe(config: Config, state: ServiceState, now: float) -> dict[str, Any]:
-    problems = find_problems(state, config.topics, now)
+    problems = _find_problems(state, config.topics, now)
     return {
         "version": _VERSION,
         "now": now,
@@ -29,13 +60,13 @@ def describe(config: Config, state: ServiceState, now: float) -> dict[str, Any]:
         "phase": state.phase,
         "paused": state.paused,
         "output": _URL_CREDENTIALS.sub(_HIDDEN, config.output.path) if config.output else None,
-        "problems": [_problem(problem, config) for problem in problems],
+        "problems": [_describe_problem(problem, config) for problem in problems],
         "history": [sample._asdict() for sample in state.history.copy()],
-        "topics": [_topic(name, topic, config.topics[name]) for name, topic in state.topics.items()],
+        "topics": [_describe_topic(name, topic, config.topics[name]) for name, topic in state.topics.items()],
     }
 
 
-def _topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
+def _describe_topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
     return {
         "name": name,
         "stopped": topic.is_stopped,
@@ -44,7 +75,7 @@ def _topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
         "features_version": topic.features_version,
         "feature_count": len(topic.features or ()),
         "features": [
-            {"name": _text(feature.name), "type": feature.type_text}
+            {"name": _shortened(feature.name), "type": feature.type_text}
             for feature in islice(topic.features or (), _FEATURES_SHOWN)
         ],
         "messages": topic.messages,
@@ -59,9 +90,9 @@ def _topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
         ],
         "writers": [
             {
-                "id": _text(writer.id),
-                "dropped_fields": _text(", ".join(writer.dropped_fields)),
-                "problem": _text(writer.problem or ""),
+                "id": _shortened(writer.id),
+                "dropped_fields": _shortened(", ".join(writer.dropped_fields)),
+                "problem": _shortened(writer.problem or ""),
             }
             for writer in topic.writers[-_WRITERS_SHOWN:]
         ],
@@ -70,22 +101,23 @@ def _topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
             for event in reversed(topic.recent_shards.copy())
         ],
         "recent_bad": [
-            {**event._asdict(), "detail": _text(event.detail)} for event in reversed(topic.recent_bad.copy())
+            {**event._asdict(), "detail": _shortened(event.detail)}
+            for event in reversed(topic.recent_bad.copy())
         ],
     }
 
 
-def _problem(problem: Problem, config: Config) -> dict[str, str]:
+def _describe_problem(problem: Problem, config: Config) -> dict[str, str]:
     return {
         "severity": problem.severity,
-        "title": _text(problem.title),
-        "advice": _text(problem.advice),
-        "cause": _text(_without_secrets(problem.cause or "", config)),
+        "title": _shortened(problem.title),
+        "advice": _shortened(problem.advice),
+        "cause": _shortened(_without_secrets(problem.cause or "", config)),
     }
 
 
 def _without_secrets(cause: str, config: Config) -> str:
-    """A client's error can quote the URL that it tried, or a server's echo of a credential."""
+    """Hide credentials. A client's error can quote the URL that it tried, or a server's echo of one."""
     sections = (config.kafka, config.schema_registry or {}, config.output.options if config.output else {})
     secrets = [value for each in sections for key, value in each.items() if value and _SECRET_KEY.search(key)]
     for secret in sorted(secrets, key=len, reverse=True):
@@ -93,5 +125,118 @@ def _without_secrets(cause: str, config: Config) -> str:
     return _URL_CREDENTIALS.sub(_HIDDEN, cause)
 
 
-def _text(text: str) -> str:
-    return printable(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…")
+def _shortened(text: str) -> str:
+    return printable(text if len(text) <= _MAX_TEXT_LENGTH else f"{text[:_MAX_TEXT_LENGTH]}…")
+
+
+def _find_problems(state: ServiceState, topics: dict[str, TopicConfig], now: float) -> list[Problem]:
+    """Return what is wrong just now, the most severe first."""
+    problems = [_outage_problem(service, each, now) for service, each in state.outages.copy().items()]
+    if state.phase == "running":
+        problems += _loop_problems(state, now)
+    for name, topic in state.topics.items():
+        problems += _topic_problems(name, topic, topics[name])
+    return sorted(problems, key=lambda problem: get_args(Severity).index(problem.severity))
+
+
+def _outage_problem(service: ServiceName, outage: OpenOutage, now: float) -> Problem:
+    name, key = _SERVICE_NAMES[service], _CONFIG_KEYS[service]
+    if isinstance(outage.latest, AccessDenied):
+        title, remedy = f"{name} is refusing access", f"Check the credentials under `{key}`."
+    else:
+        title, remedy = f"{name} is unavailable", f"Check it, and the settings under `{key}`."
+    advice = (
+        f"It has been failing for {_duration(now - outage.since)}. Headrace keeps trying, and will go on "
+        f"from where it stopped. {remedy}"
+    )
+    return Problem("failing", title, advice, outage.latest.cause)
+
+
+def _loop_problems(state: ServiceState, now: float) -> Iterator[Problem]:
+    if now - state.last_turn_at > _STALL_SECONDS:
+        advice = (
+            f"It last polled Kafka {_duration(now - state.last_turn_at)} ago. Look for a disk or a network "
+            "call that hangs. A restart is safe."
+        )
+        yield Problem("failing", "The consumer loop is stuck", advice)
+        return
+    if not any(topic.partitions for topic in state.topics.values()) and not state.outages:
+        advice = "It is still joining its group, or the other replicas hold them all and it is a spare."
+        yield Problem("notice", "This replica has no partitions", advice)
+    window = [sample for sample in state.history.copy() if sample.time >= now - _TREND_SECONDS]
+    if window and window[-1].time - window[0].time >= _MIN_TREND_SECONDS:
+        yield from _bad_message_problems(window[0], window[-1])
+        if not state.outages:  # An outage explains any lag.
+            yield from _lag_problems(window)
+
+
+def _bad_message_problems(first: Sample, last: Sample) -> Iterator[Problem]:
+    bad = last.bad_messages - first.bad_messages
+    share = bad / max(last.messages - first.messages, bad, 1)
+    if share > _TOLERATED_BAD_SHARE:
+        advice = (
+            f"{counted(bad, 'message')} in the last {_duration(last.time - first.time)} gave no training "
+            "data. The reasons are listed below; the usual cause is a producer that has changed."
+        )
+        yield Problem("warning", f"{share:.0%} of recent messages are bad", advice)
+
+
+def _lag_problems(window: list[Sample]) -> Iterator[Problem]:
+    # A new assignment makes the lag jump from zero, which is no trend.
+    first, last = next((sample for sample in window if sample.lag), window[-1]), window[-1]
+    seconds = last.time - first.time
+    if seconds < _MIN_TREND_SECONDS:
+        return
+    read_rate, growth_rate = (last.messages - first.messages) / seconds, (last.lag - first.lag) / seconds
+    if last.lag <= max(_TOLERATED_LAG_MESSAGES, read_rate * _TOLERATED_LAG_SECONDS):
+        return
+    waiting = f"{last.lag:,} messages are waiting"
+    if not read_rate:
+        advice = f"{waiting}. A producer's open transaction holds readers back until it ends."
+        yield Problem("warning", "Nothing is being read", advice)
+    elif growth_rate >= 0:
+        advice = (
+            f"{waiting}, and {growth_rate:,.0f} more each second. Add replicas, up to one for each "
+            "partition, or give this one more CPU."
+        )
+        yield Problem("warning", "Falling behind", advice)
+    else:
+        advice = f"{waiting}. At this pace that takes about {_duration(last.lag / -growth_rate)}."
+        yield Problem("notice", "Catching up", advice)
+
+
+def _topic_problems(name: str, topic: TopicState, config: TopicConfig) -> Iterator[Problem]:
+    if topic.is_stopped:
+        advice = (
+            "The other topics go on. Mend the cause, then restart Headrace: it goes on from its last commit."
+        )
+        yield Problem("failing", f"{name} has stopped", advice, topic.stop_cause)
+    if topic.truncations:
+        advice = (
+            "Kafka lost messages that it had acknowledged, as in an unclean leader election. Committed rows "
+            "stay, and reading went on from where the log diverged. `headrace verify` says where."
+        )
+        yield Problem("warning", f"Kafka truncated {name}", advice)
+    if topic.lost_offsets:
+        advice = (
+            f"Kafka deleted {counted(topic.lost_offsets, 'offset')} before they were read. The dataset "
+            "records the gap. Raise the topic's retention."
+        )
+        yield Problem("warning", f"{name} has a gap", advice)
+    if unreadable := [writer for writer in topic.writers if writer.problem]:
+        outcome = "stop the topic" if config.on_schema_error == "stop" else "go to dead letters"
+        advice = f"Messages written with it {outcome}. Fix the producer's schema, or the topic's `schema`."
+        title = f"Schema {unreadable[-1].id} of {name} cannot be read"
+        yield Problem("warning", title, advice, unreadable[-1].problem)
+    if dropped := topic.dropped_fields:
+        names = ", ".join(dropped[:_FIELDS_SHOWN]) + (" and more" if len(dropped) > _FIELDS_SHOWN else "")
+        advice = f"The reader schema lacks {names}. To keep a field, add it to the topic's `schema`."
+        yield Problem("notice", f"{name} leaves out {counted(len(dropped), 'field')}", advice)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return counted(round(seconds), "second")
+    if seconds < 7200:
+        return counted(round(seconds / 60), "minute")
+    return counted(round(seconds / 3600), "hour")

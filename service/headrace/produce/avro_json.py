@@ -11,32 +11,36 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from headrace.decode.avro.defaults import encode_default
-from headrace.decode.avro.encoding import encode_block, encode_long, encode_scalar, encode_sized
-from headrace.decode.avro.schema import (
+from headrace.decode.avro.encoding import (
+    encode_block,
+    encode_default,
+    encode_long,
+    encode_scalar,
+    encode_sized,
+)
+from headrace.decode.avro.schema import describe
+from headrace.decode.types import (
     NO_DEFAULT,
+    STRING,
     Array,
     Enum,
     Field,
     Fixed,
     Map,
     Named,
-    Primitive,
     Record,
     Type,
     Union,
     decimal_of,
-    describe,
 )
 from headrace.errors import Fault, Reason
-from headrace.features.places import MAX_NESTING
+from headrace.features.naming import MAX_NESTING
 from headrace.text import did_you_mean
 
-_SHOWN_CHARACTERS = 40
+_MAX_SHOWN_CHARS = 40
 _NUMBER_AS_TEXT = re.compile(r"-?\d+(\.\d+|\d)")
-_MOST_TRIES = 100_000
+_MAX_TRIES = 100_000
 _LARGEST = {"float": decimal.Decimal("3.4028235e38"), "double": decimal.Decimal(sys.float_info.max)}
-_STRING = Primitive("string")
 
 
 def parse_json(line: bytes) -> Any:
@@ -52,10 +56,10 @@ def parse_json(line: bytes) -> Any:
 
 
 def encode(schema: Type, value: Any) -> bytes:
-    return _Encoder().encode(schema, value, "", 0)
+    return _ValueEncoder().encode(schema, value, "", 0)
 
 
-class _Encoder:
+class _ValueEncoder:
     """Counts the branches that it tries in vain, since unions of records can double them at each level."""
 
     def __init__(self) -> None:
@@ -91,7 +95,7 @@ class _Encoder:
         )
 
     def _pair(self, schema: Map, key: str, value: Any, path: str, depth: int) -> bytes:
-        return _leaf(_STRING, key, path) + self.encode(schema.values, value, f"{path}[{key!r}]", depth)
+        return _leaf(STRING, key, path) + self.encode(schema.values, value, f"{path}[{key!r}]", depth)
 
     def _union(self, schema: Union, value: Any, path: str, depth: int) -> bytes:
         faults = []
@@ -103,7 +107,7 @@ class _Encoder:
                 if fault.reason == Reason.OVER_LIMIT:
                     raise
                 faults.append(fault)
-        if self._failed_tries > _MOST_TRIES:
+        if self._failed_tries > _MAX_TRIES:
             raise Fault(Reason.OVER_LIMIT, f"{path}: too many union branches to try; name them in the JSON")
         raise faults[0] if len(faults) == 1 else _mismatch(schema, value, path)
 
@@ -163,7 +167,7 @@ def _decimal(schema: Type, value: decimal.Decimal) -> bytes:
 
 def _mismatch(schema: Type, value: Any, path: str) -> Fault:
     shown = str(value) if isinstance(value, decimal.Decimal) else json.dumps(value, default=float)
-    shown = shown if len(shown) <= _SHOWN_CHARACTERS else f"{shown[:_SHOWN_CHARACTERS]}..."
+    shown = shown if len(shown) <= _MAX_SHOWN_CHARS else f"{shown[:_MAX_SHOWN_CHARS]}..."
     wanted = describe(schema)
     if digits := decimal_of(schema):
         wanted += f" of {digits.precision} digits, {digits.scale} after the point"

@@ -1,6 +1,7 @@
 """Takes the records out of an Avro container file as they were written, and puts one in a container."""
 
 import io
+import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,26 +9,25 @@ from typing import IO, Any
 
 import fastavro
 
-from headrace.decode.avro.parse import parse_schema
+from headrace.decode.avro.schema import parse_schema, render
 from headrace.decode.format import SchemaSource
-from headrace.decode.framing.codecs import CODECS, DAMAGE
-from headrace.decode.framing.container import MAGIC
+from headrace.decode.framing.container import CODECS, DAMAGE, MAGIC
+from headrace.decode.types import Type
 from headrace.errors import Fault, Reason
-from headrace.produce.avro_schemas import without_defaults
 from headrace.text import byte_size
 
 _MAX_BLOCK_BYTES = 2**30
 _MAX_BLOCK_RECORDS = 2**27
 
 
-def _layout(name: str, **fields: Any) -> Any:
+def _schema_with_sync(name: str, **fields: Any) -> Any:
     sync = {"type": "fixed", "name": "Sync", "size": 16}
     listed = [{"name": key, "type": kind} for key, kind in (fields | {"sync": sync}).items()]
     return fastavro.parse_schema({"type": "record", "name": name, "fields": listed})
 
 
-_HEADER = _layout("Header", meta={"type": "map", "values": "bytes"})
-_BLOCK = _layout("Block", count="long", data="bytes")
+_HEADER = _schema_with_sync("Header", meta={"type": "map", "values": "bytes"})
+_BLOCK = _schema_with_sync("Block", count="long", data="bytes")
 
 
 class ContainerFile:
@@ -36,7 +36,7 @@ class ContainerFile:
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
         file.read(len(MAGIC))
-        with _damage_in("its header"):
+        with _reporting_damage("its header"):
             header = _read(file, _HEADER)
             self.source = SchemaSource(header["meta"]["avro.schema"].decode())
         self.schema = parse_schema(self.source)
@@ -53,14 +53,14 @@ class ContainerFile:
             stream = io.BytesIO(data)
             for _ in range(count):
                 start = stream.tell()
-                with _damage_in("a record"):
+                with _reporting_damage("a record"):
                     value = _read(stream, schema)
                 yield data[start : stream.tell()], value
             if stream.tell() != len(data):
                 raise Fault(Reason.TRAILING_BYTES, "a block holds more than its records")
 
     def _next_block(self) -> tuple[int, bytes]:
-        with _damage_in("a block"):
+        with _reporting_damage("a block"):
             block = _read(self._file, _BLOCK)
             if block["sync"] != self._sync or not 0 <= block["count"] <= _MAX_BLOCK_RECORDS:
                 raise ValueError
@@ -82,6 +82,15 @@ class ContainerWrapper:
         return self._header + write(_BLOCK, {"count": 1, "data": body, "sync": self._sync})
 
 
+def without_defaults(schema: Type) -> Any:
+    """Parse for fastavro, which refuses the wrong defaults that real writers have. Writing needs none."""
+
+    def strip(node: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in node.items() if key != "default"}
+
+    return fastavro.parse_schema(json.loads(render(schema), object_hook=strip))
+
+
 def write(schema: Any, value: Any) -> bytes:
     encoded = io.BytesIO()
     fastavro.schemaless_writer(encoded, schema, value)
@@ -93,7 +102,7 @@ def _read(stream: IO[bytes], schema: Any) -> Any:
 
 
 @contextmanager
-def _damage_in(part: str) -> Iterator[None]:
+def _reporting_damage(part: str) -> Iterator[None]:
     try:
         yield
     except (*DAMAGE, ValueError, LookupError, ArithmeticError, MemoryError, RecursionError):

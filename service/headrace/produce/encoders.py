@@ -15,63 +15,66 @@ from google.protobuf.message import Message
 from headrace import chunked
 from headrace.config import TopicConfig
 from headrace.decode.avro.files import read_schema_files, reader_file, sources_by_fingerprint
-from headrace.decode.avro.parse import parse_schema
-from headrace.decode.avro.render import fingerprint, render
-from headrace.decode.avro.schema import Type
+from headrace.decode.avro.schema import definitions, fingerprint, load_json, parse_schema, render
 from headrace.decode.format import SchemaSource
-from headrace.decode.lines import LineEncoder, line_encoder
+from headrace.decode.types import Type
 from headrace.errors import ConfigError, Fault, Reason
-from headrace.produce import avro_json, containers
-from headrace.produce.avro_schemas import standalone, without_defaults
-from headrace.produce.framing import Writer
+from headrace.produce import avro_json
+from headrace.produce.containers import ContainerFile, without_defaults, write
+from headrace.produce.framing import BodySchema
+from headrace.produce.lines import LineEncoder, line_encoder
 from headrace.produce.subject import Subject
+
+_NESTING_KEYS = ("type", "items", "values", "fields")
 
 
 class Encoded(NamedTuple):
-    writer: Writer
+    writer: BodySchema
     body: bytes
     value: Any
-    """The record as Python values, where a key may be wanted from it."""
+    """The record as Python values, from which `--key` can take a field."""
 
 
 class AvroEncoder:
+    """Encodes JSON Lines and container files for an Avro topic."""
+
     def __init__(self, config: TopicConfig, subject: Subject | None) -> None:
         self._config, self._subject = config, subject
 
     def line(self, line: bytes) -> Encoded:
-        writer, schema = self._topics_own
+        writer, schema = self._topic_schema
         value = avro_json.parse_json(line)
         return Encoded(writer, avro_json.encode(schema, value), value)
 
     def container(self, file: io.BufferedReader) -> Iterator[Encoded]:
-        records = containers.ContainerFile(file)
-        writer, convert = Writer(records.source), None
-        if not self._readers_will_know(records.schema):
-            writer, convert = self._topics_own[0], self._converter(records.schema)
+        records = ContainerFile(file)
+        writer, convert = BodySchema(records.source), None
+        if not self._is_known_to_readers(records.schema):
+            writer, convert = self._topic_schema[0], self._converter(records.schema)
         for body, value in records:
             yield Encoded(writer, convert(body) if convert else body, value)
 
     @cached_property
-    def _topics_own(self) -> tuple[Writer, Type]:
+    def _topic_schema(self) -> tuple[BodySchema, Type]:
         if self._config.schema_paths:
             file = reader_file(read_schema_files(self._config.schema_paths), self._config.message_type)
-            return Writer(SchemaSource(standalone(file.source))), file.schema
+            return BodySchema(SchemaSource(_inline_references(file.source))), file.schema
         if self._subject and self._subject.latest:
-            return Writer(self._subject.latest), parse_schema(self._subject.latest)
+            return BodySchema(self._subject.latest), parse_schema(self._subject.latest)
         other_way = f", or register one under {self._subject.name}" if self._subject else ""
         raise ConfigError(f"JSON Lines need an Avro schema: set the topic's `schema`{other_way}")
 
-    def _readers_will_know(self, schema: Type) -> bool:
+    def _is_known_to_readers(self, schema: Type) -> bool:
         """Two framings carry no schema, so their readers know only those in the config."""
         if self._config.framing == "none":
-            return _same_encoding(schema, self._topics_own[1])
+            return _same_encoding(schema, self._topic_schema[1])
         if self._config.framing == "single-object":
             known = sources_by_fingerprint(self._config.schema_paths).get(fingerprint(schema))
             return known is not None and _same_encoding(schema, parse_schema(known))
         return True
 
     def _converter(self, schema: Type) -> Callable[[bytes], bytes]:
-        written, target = without_defaults(schema), self._topics_own[1]
+        written, target = without_defaults(schema), self._topic_schema[1]
         try:
             reading, writing = fastavro.parse_schema(json.loads(render(target))), without_defaults(target)
         except SchemaParseException as error:
@@ -84,7 +87,7 @@ class AvroEncoder:
                 value = fastavro.schemaless_reader(
                     io.BytesIO(body), written, reading, return_record_name=True
                 )
-                return containers.write(writing, value)
+                return write(writing, value)
             except (SchemaResolutionError, ValueError, TypeError) as error:
                 raise Fault(
                     Reason.INCOMPATIBLE_SCHEMA, f"the topic's schema cannot read it: {error}"
@@ -93,14 +96,14 @@ class AvroEncoder:
         return convert
 
 
-class OtherEncoder:
-    """For Protobuf, JSON and Examples."""
+class NonAvroEncoder:
+    """Encodes JSON Lines and protobuf files for a Protobuf, JSON or Example topic."""
 
     def __init__(self, config: TopicConfig, subject: Subject | None) -> None:
         self._format = config.format
         latest = subject.latest if subject and not config.schema_paths else None
         self._lines: LineEncoder = line_encoder(config, latest)
-        self.writer = Writer(latest or self._lines.source, self._lines.schema_type, self._lines.indexes)
+        self.writer = BodySchema(latest or self._lines.source, self._lines.schema_type, self._lines.indexes)
 
     def line(self, line: bytes) -> Encoded:
         return Encoded(self.writer, self._lines.encode(line), json.loads(line))
@@ -119,3 +122,34 @@ class OtherEncoder:
 def _same_encoding(one: Type, other: Type) -> bool:
     """A fingerprint would not do: it leaves out a decimal's scale."""
     return bool(without_defaults(one) == without_defaults(other))
+
+
+def _inline_references(source: SchemaSource) -> str:
+    """The schema with its references written in place. Unlike `render`, it keeps logical types and docs."""
+    schema = load_json(source.text)
+    referenced = {
+        name: node | {"name": name, "namespace": name.rpartition(".")[0]}
+        for name, node, _ in definitions([load_json(text) for _, text in source.references])
+    }
+    own = {name for name, _, _ in definitions(schema)}
+    inlined: set[str] = set()
+
+    def inline(node: Any, namespace: str) -> Any:
+        if isinstance(node, list):
+            return [inline(each, namespace) for each in node]
+        if isinstance(node, str):
+            name = next(
+                (each for each in (f"{namespace}.{node}", node) if each in own or each in referenced), ""
+            )
+            return inline(referenced[name], namespace) if name and name not in own | inlined else node
+        if not isinstance(node, dict):
+            return node
+        name, definition, _ = next(definitions(node, namespace), ("", None, ""))
+        if definition is node:
+            if name in inlined:
+                return name
+            inlined.add(name)
+            namespace = name.rpartition(".")[0]
+        return node | {key: inline(node[key], namespace) for key in _NESTING_KEYS if key in node}
+
+    return json.dumps(inline(schema, ""))

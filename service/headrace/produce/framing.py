@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from headrace.config import TopicConfig
-from headrace.decode.avro.parse import parse_schema
-from headrace.decode.avro.render import fingerprint
+from headrace.decode.avro.schema import fingerprint, parse_schema
 from headrace.decode.format import SchemaSource
 from headrace.decode.framing import apicurio, confluent, single_object
-from headrace.decode.framing.cursor import Cursor
+from headrace.decode.framing.unframed import ByteReader
 from headrace.messages import Headers
 from headrace.produce.containers import ContainerWrapper
 from headrace.produce.subject import Subject
@@ -17,7 +16,7 @@ Framer = Callable[[bytes], tuple[bytes, Headers]]
 
 
 @dataclass(frozen=True)
-class Writer:
+class BodySchema:
     """The schema that some bodies were encoded with. Examples need none."""
 
     source: SchemaSource | None
@@ -25,13 +24,13 @@ class Writer:
     message_indexes: bytes = b""
 
 
-def framer(config: TopicConfig, writer: Writer, subject: Subject | None) -> Framer:
-    """Registers the schema, where the framing names it by an id."""
+def framer(config: TopicConfig, writer: BodySchema, subject: Subject | None) -> Framer:
+    """Returns a function from a body to its value and headers. Registers the schema if it needs an id."""
     if config.framing == "none":
-        return _prefixing(b"")
+        return _with_prefix(b"")
     assert writer.source is not None
     if config.framing == "single-object":
-        return _prefixing(single_object.MARKER + fingerprint(parse_schema(writer.source)))
+        return _with_prefix(single_object.MARKER + fingerprint(parse_schema(writer.source)))
     if config.framing == "container":
         wrap = ContainerWrapper(writer.source.text)
         return lambda body: (wrap(body), [])
@@ -40,18 +39,18 @@ def framer(config: TopicConfig, writer: Writer, subject: Subject | None) -> Fram
     if config.framing == "confluent":
         return _confluent(schema_id, writer, config)
     if config.apicurio.id_in == "value":
-        return _prefixing(apicurio.MAGIC + schema_id.to_bytes(config.apicurio.id_bytes))
+        return _with_prefix(apicurio.MAGIC + schema_id.to_bytes(config.apicurio.id_bytes))
     headers: Headers = [(apicurio.id_header(config.apicurio), schema_id.to_bytes(apicurio.HEADER_ID_BYTES))]
     return lambda body: (body, headers)
 
 
-def _confluent(schema_id: int, writer: Writer, config: TopicConfig) -> Framer:
+def _confluent(schema_id: int, writer: BodySchema, config: TopicConfig) -> Framer:
     prefix = bytes([confluent.ID_MAGIC]) + schema_id.to_bytes(confluent.ID_BYTES) + writer.message_indexes
     if config.format == "avro" and writer.source and parse_schema(writer.source).kind == "bytes":
         # Confluent's serializers leave the length out when the whole schema is `bytes`.
-        return lambda body: (prefix + Cursor(body, "the value").sized(), [])
-    return _prefixing(prefix)
+        return lambda body: (prefix + ByteReader(body, "the value").sized(), [])
+    return _with_prefix(prefix)
 
 
-def _prefixing(prefix: bytes) -> Framer:
+def _with_prefix(prefix: bytes) -> Framer:
     return lambda body: (prefix + body, [])

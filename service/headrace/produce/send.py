@@ -1,28 +1,38 @@
-"""Checks every file, and only then sends: a mistake in the last line must not leave half a topic."""
+"""Reads the input files and sends their records.
 
+Every file is checked before anything is sent, so that a mistake in the last line does not leave half a topic.
+"""
+
+import io
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from google.protobuf.message import Message
 
 from headrace import chunked
 from headrace.chunked.wire import serialize, serialize_within
-from headrace.config import Config
+from headrace.config import Config, TopicConfig
+from headrace.decode.framing.container import MAGIC
 from headrace.decode.registry import Registry
-from headrace.errors import ConfigError, Fault, HeadraceError
+from headrace.errors import ConfigError, Fault, HeadraceError, Reason, SchemaError
 from headrace.kafka.properties import largest_message_bytes
 from headrace.kafka.sender import Sender
 from headrace.messages import Headers
-from headrace.produce.encoders import AvroEncoder, OtherEncoder
-from headrace.produce.framing import Writer, framer
-from headrace.produce.inputs import InputFile
+from headrace.produce.encoders import AvroEncoder, Encoded, NonAvroEncoder
+from headrace.produce.framing import BodySchema, framer
 from headrace.produce.subject import Subject
+from headrace.text import byte_size, did_you_mean
 
 _PROTOBUF_SUFFIXES = (".pb", ".cpb")
 _VALUE_SHARE = 0.9  # The rest of a message is left for its key and headers.
+_DOCUMENT_STARTS = (b"[", b"{", b"[{")
+_NOT_LINES = (
+    "this is indented JSON, and JSON Lines have one record on each line. "
+    "`jq -c .` converts objects, and `jq -c '.[]'` an array of them"
+)
 
 _Outgoing = tuple[bytes | None, bytes | Message, Headers]
 
@@ -38,19 +48,19 @@ def send_files(config: Config, topic: str, paths: Sequence[Path], key_field: str
         checked = _CheckedInput(config, topic, spool)
         empty_files = [path for path in paths if not checked.add(path, key_field)]
         with Sender(config.kafka, topic) as sender:
-            piece_bytes = int(largest_message_bytes(config.kafka) * _VALUE_SHARE)
-            return Sent(*_send(checked, sender, piece_bytes), empty_files)
+            chunk_bytes = int(largest_message_bytes(config.kafka) * _VALUE_SHARE)
+            return Sent(*_send(checked, sender, chunk_bytes), empty_files)
 
 
-def _send(messages: Iterable[_Outgoing], sender: Sender, piece_bytes: int) -> tuple[int, int]:
+def _send(messages: Iterable[_Outgoing], sender: Sender, chunk_bytes: int) -> tuple[int, int]:
     records = in_chunks = 0
     for key, value, headers in messages:
-        whole = serialize_within(value, piece_bytes) if isinstance(value, Message) else value
-        if whole is not None and len(whole) <= piece_bytes:
+        whole = serialize_within(value, chunk_bytes) if isinstance(value, Message) else value
+        if whole is not None and len(whole) <= chunk_bytes:
             sender.send(whole, key=key, headers=headers)
         else:
             chunked.produce(
-                sender.producer, sender.topic, value, key=key, headers=headers, max_size=piece_bytes
+                sender.producer, sender.topic, value, key=key, headers=headers, max_size=chunk_bytes
             )
             in_chunks += 1
         records += 1
@@ -65,21 +75,21 @@ class _CheckedInput:
         self._subject = None
         if self._config.uses_registry and config.schema_registry:
             self._subject = Subject(Registry(config.schema_registry), topic, self._config)
-        kind = AvroEncoder if self._config.format == "avro" else OtherEncoder
+        kind = AvroEncoder if self._config.format == "avro" else NonAvroEncoder
         self._encoder = kind(self._config, self._subject)
-        self._writers: dict[Writer, int] = {}
+        self._writers: dict[BodySchema, int] = {}
 
     def add(self, path: Path, key_field: str | None) -> bool:
         """Return whether the file holds a record."""
         start = self._spool.tell()
         if path.suffix not in _PROTOBUF_SUFFIXES:
-            for record in InputFile(path, self._config, self._encoder, key_field):
-                self._keep(*record)
+            for record in _InputFile(path, self._config, self._encoder, key_field):
+                self._spool_record(*record)
         elif key_field is not None:
             raise ConfigError(f"{path}: --key does not apply to protobuf files")
         else:
             # It may be huge, so it is read again when its turn comes.
-            self._keep(self._read_protobuf(path)[0], None, path)
+            self._spool_record(self._read_protobuf(path)[0], None, path)
         return self._spool.tell() > start
 
     def __iter__(self) -> Iterator[_Outgoing]:
@@ -95,11 +105,11 @@ class _CheckedInput:
             else:
                 yield key, *framers[writer_index](serialize(self._read_protobuf(body)[1]))
 
-    def _keep(self, writer: Writer, key: bytes | None, body: bytes | Path) -> None:
+    def _spool_record(self, writer: BodySchema, key: bytes | None, body: bytes | Path) -> None:
         pickle.dump((self._writers.setdefault(writer, len(self._writers)), key, body), self._spool)
 
-    def _read_protobuf(self, path: Path) -> tuple[Writer, Message]:
-        if not isinstance(self._encoder, OtherEncoder) or self._config.format == "json":
+    def _read_protobuf(self, path: Path) -> tuple[BodySchema, Message]:
+        if not isinstance(self._encoder, NonAvroEncoder) or self._config.format == "json":
             raise ConfigError(f"{path} is a protobuf file, and the topic's format is {self._config.format}")
         try:
             return self._encoder.writer, self._encoder.protobuf(path)
@@ -107,3 +117,75 @@ class _CheckedInput:
             raise ConfigError(f"cannot read {path}: {error.strerror}") from None
         except Fault as fault:
             raise HeadraceError(f"{path}: {fault.detail}") from None
+
+
+class _InputRecord(NamedTuple):
+    writer: BodySchema
+    key: bytes | None
+    body: bytes
+
+
+class _InputFile:
+    """An Avro container, known by its first bytes, or else JSON Lines. Errors name the record or the line."""
+
+    def __init__(
+        self, path: Path, config: TopicConfig, encoder: AvroEncoder | NonAvroEncoder, key_field: str | None
+    ) -> None:
+        self._path, self._encoder, self._key_field = path, encoder, key_field
+        self._max_bytes = int(config.limits.message_size)
+        self._location = ""
+
+    def __iter__(self) -> Iterator[_InputRecord]:
+        try:
+            with self._path.open("rb") as file:
+                is_container = file.peek(len(MAGIC)).startswith(MAGIC)
+                for encoded in self._records(file) if is_container else self._lines(file):
+                    self._check_size(len(encoded.body))
+                    key = None if self._key_field is None else _key(encoded.value, self._key_field)
+                    yield _InputRecord(encoded.writer, key, encoded.body)
+        except OSError as error:
+            raise ConfigError(f"cannot read {self._path}: {error.strerror}") from None
+        except Fault as fault:
+            raise HeadraceError(f"{self._path}{self._location}: {fault.detail}") from None
+        except SchemaError as error:
+            raise SchemaError(f"{self._path}: {error}") from None
+
+    def _records(self, file: io.BufferedReader) -> Iterator[Encoded]:
+        for number, encoded in enumerate(self._encoder.container(file), 1):
+            self._location = f", record {number}"
+            yield encoded
+            self._location = f", record {number + 1}"
+
+    def _lines(self, file: io.BufferedReader) -> Iterator[Encoded]:
+        # Escaping puts off a decoding error until its line is known.
+        with io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
+            for number, line in enumerate(iter(lambda: text.readline(self._max_bytes + 1), ""), 1):
+                self._location = f", line {number}"
+                self._check_size(len(line))
+                try:
+                    content = line.rstrip().encode()
+                except UnicodeEncodeError:
+                    raise Fault(Reason.MALFORMED, "this is not UTF-8 text, nor an Avro container") from None
+                if content.strip() in _DOCUMENT_STARTS:
+                    raise Fault(Reason.MALFORMED, _NOT_LINES)
+                if content:
+                    yield self._encoder.line(content)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise Fault(Reason.OVER_LIMIT, f"it is past limits.message_size, {byte_size(self._max_bytes)}")
+
+
+def _key(value: Any, field: str) -> bytes | None:
+    for name in field.split("."):
+        if value is None:
+            return None
+        if not isinstance(value, dict) or name not in value:
+            hint = did_you_mean(name, value) if isinstance(value, dict) else ""
+            raise Fault(Reason.WRONG_TYPE, f"there is no field {field!r} for the key{hint}")
+        value = value[name]
+    if isinstance(value, dict) and len(value) == 1 and value.keys() <= {"string", "int", "long"}:
+        (value,) = value.values()  # A union, in Avro's JSON encoding.
+    if type(value) not in (str, int, bytes, type(None)):
+        raise Fault(Reason.WRONG_TYPE, f"{field} cannot be a key: it must be text, bytes or a whole number")
+    return value if value is None or isinstance(value, bytes) else str(value).encode(errors="replace")

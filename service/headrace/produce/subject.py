@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
-PATIENCE_SECONDS = 30
+OUTAGE_TIMEOUT_SECONDS = 30
 """A registry answers for some seconds before it has a leader, and only a leader takes a schema."""
 _RETRY_SECONDS = 0.5
 
@@ -92,7 +92,7 @@ class Subject:
             return None
 
     def _retry(self, attempt: Callable[[], _Result]) -> _Result:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + OUTAGE_TIMEOUT_SECONDS
         while True:
             try:
                 return self._explaining_refusals(attempt)

@@ -1,1 +1,1 @@
-"""A dataset on disk: TFRecord files, stores, the commit log and its readers."""
+"""A dataset on disk: TFRecord and Parquet files, stores, the commit log and its readers."""

@@ -10,11 +10,11 @@ from typing import Annotated, Any, BinaryIO, Self, TypeVar
 import msgspec
 
 from headrace.errors import ConfigError, DamagedFile, HeadraceError
-from headrace.features.feature import FeatureSet
+from headrace.features.feature import FeatureSet, ReaderSchema
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.log import paths
 from headrace.shards.log.dead_letter import DeadLetter
-from headrace.shards.log.entry import DeadLetterFile, File, Shard, merge_statistics
+from headrace.shards.log.entry import DeadLetterFile, Entry, File, Shard, merge_statistics, unpack_statistics
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.log.summary import Summary, blocks, outline
 from headrace.shards.log.versions import History
@@ -68,19 +68,28 @@ class Dataset:
         newest = versions[-1]
         self.versions = {each.number: each for each in versions}
         self.topic, self.compression, self.folders = newest.topic, newest.compression, newest.folders
+        self.format = newest.shard_format
         self.splits = newest.splits_config
         self.position = LogPosition(self.id, newest.number, dict(sorted(seqs.items())))
         with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
             self.partitions = {each.partition: each for each in pool.map(self._outline, self.position.seqs)}
 
     @property
-    def features(self) -> FeatureSet:
+    def schema(self) -> ReaderSchema:
         reader = self.versions[self.position.features_version].reader
         if reader is None:
             raise HeadraceError(
                 f"{self.location} has no features yet: it awaits the topic's first good message"
             )
-        return reader.features
+        return reader
+
+    @property
+    def features(self) -> FeatureSet:
+        return self.schema.features
+
+    def features_at(self, version: int) -> FeatureSet:
+        reader = self.versions[version].reader
+        return reader.features if reader else FeatureSet(())
 
     def shards(
         self, split: str | None = None, between: TimeRange | None = None, since: LogPosition | None = None
@@ -96,6 +105,12 @@ class Dataset:
             self._refuse_foreign(since)
             shards = [shard for shard in shards if shard.seq > since.seqs.get(shard.partition, -1)]
         return sorted(shards, key=lambda shard: (shard.partition, shard.seq, shard.path))
+
+    def last_entries(self) -> list[Entry]:
+        """One for each partition that has a log."""
+        logs = [PartitionLog(self._store, partition) for partition in self.position.seqs]
+        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+            return list(pool.map(PartitionLog.entry, logs, self.position.seqs.values()))
 
     def dead_letter_files(self) -> list[DeadLetterFile]:
         return [file for summary in self.partitions.values() for file in summary.dead_letters]
@@ -119,6 +134,16 @@ class Dataset:
 
         with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
             return Statistics.merge(pool.map(merge, by_partition))
+
+    def statistics_of_each(self, shards: Iterable[Shard]) -> Iterator[Statistics]:
+        """In the same order. It reads an entry for each, where `statistics` reads summaries."""
+
+        def packed(shard: Shard) -> msgspec.Raw:
+            entry = PartitionLog(self._store, shard.partition).entry(shard.seq)
+            return next(each.statistics for each in entry.shards if each.path == shard.path)
+
+        with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
+            yield from map(unpack_statistics, pool.map(packed, shards))
 
     def local_path(self, file: File) -> str | None:
         path = self._store.local_path(file.path)

@@ -1,5 +1,6 @@
 """Checks a dataset against its log. It only reads, and writers may go on beside it."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -16,11 +17,11 @@ from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.log.summary import Summary, blocks_ending_at, outline
 from headrace.shards.stores.store import Store
 from headrace.shards.tfrecord.compression import PIECE_BYTES
-from headrace.shards.tfrecord.scan import DamagedRecord, scan
+from headrace.shards.tfrecord.scan import scan
 
 
 @dataclass
-class Report:
+class VerifyResult:
     partitions: int = 0
     entries: int = 0
     shards: int = 0
@@ -37,34 +38,35 @@ class Report:
     problems: list[str] = field(default_factory=list)
 
 
-def verify(store: Store, progress: Callable[[Report], None] = lambda _: None) -> Report:
+def verify(store: Store, progress: Callable[[VerifyResult], None] = lambda _: None) -> VerifyResult:
+    """Check every log entry and every file. `progress` gets the result so far after each entry."""
     return _Verifier(store, progress).run()
 
 
 class _Verifier:
-    def __init__(self, store: Store, progress: Callable[[Report], None]) -> None:
+    def __init__(self, store: Store, progress: Callable[[VerifyResult], None]) -> None:
         self._store, self._progress = store, progress
-        self._report = Report()
-        self._problem = self._report.problems.append
+        self._result = VerifyResult()
+        self._problem = self._result.problems.append
         # A file is visible only after its entry, and an entry only after its features. So read in that order.
-        self._unclaimed = {*store.files(paths.DATA), *store.files(paths.DEAD_LETTERS)}
+        self._strays = {*store.files(paths.DATA), *store.files(paths.DEAD_LETTERS)}
         logs = [PartitionLog(store, partition) for partition in logged_partitions(store)]
         self._seqs = {log: sorted({*log.summarised_seqs(), *log.listed_seqs()}) for log in logs}
         self._history = read_history(store)
         self._dataset = self._history.versions[-1]
 
-    def run(self) -> Report:
+    def run(self) -> VerifyResult:
         self._check_versions()
         for log, seqs in self._seqs.items():
             if seqs:
-                self._report.partitions += 1
+                self._result.partitions += 1
                 self._check_partition(log, seqs)
-        for path in sorted(self._unclaimed):
-            if not _is_hidden_clutter(path):
+        for path in sorted(self._strays):
+            if not _is_ignored_dotfile(path):
                 self._problem(f"{path} is a stray: no entry names it")
-        if self._history.is_new and self._report.shards:
+        if self._history.is_new and self._result.shards:
             self._problem(f"{paths.BEGUN} is missing, so a writer with other settings would not be refused")
-        return self._report
+        return self._result
 
     def _check_versions(self) -> None:
         for version in self._history.versions:
@@ -73,8 +75,11 @@ class _Verifier:
             except DamagedFile as error:
                 self._problem(str(error))
 
-    def _without_holes(self, log: PartitionLog, listed: list[int]) -> Iterator[int]:
-        """A listing may miss an entry that is being created, so ask before calling it missing."""
+    def _existing_seqs(self, log: PartitionLog, listed: list[int]) -> Iterator[int]:
+        """Yield the sequence number of each entry, and report the missing ones.
+
+        A listing may miss an entry that is being created, so the store is asked again for each gap.
+        """
         for before, seq in pairwise([-1, *listed]):
             while before + 1 < seq and log.has(before + 1):
                 yield (before := before + 1)
@@ -87,7 +92,7 @@ class _Verifier:
         previous = None
         outlines: dict[int, Summary] = {}
         last_kept: dict[PurePosixPath, str] = {}
-        for seq in self._without_holes(log, listed):
+        for seq in self._existing_seqs(log, listed):
             try:
                 entry = log.entry(seq)
             except DamagedFile as error:
@@ -99,11 +104,11 @@ class _Verifier:
                 self._check_file(file, seq == listed[-1], last_kept)
             outlines[seq], previous = outline(entry), entry
             self._check_summaries(log, seq, outlines)
-            self._report.entries += 1
-            self._report.lost_offsets += lost_offsets(entry.gaps)
+            self._result.entries += 1
+            self._result.lost_offsets += lost_offsets(entry.gaps)
             if entry.rewound_from is not None:
-                self._report.rewinds.append(entry)
-            self._progress(self._report)
+                self._result.rewinds.append(entry)
+            self._progress(self._result)
 
     def _entry_problems(self, entry: Entry, previous: Entry | None) -> Iterator[str]:
         if entry.dataset_id != self._dataset.dataset_id:
@@ -112,7 +117,7 @@ class _Verifier:
             yield f"runs backwards, from offset {entry.first_offset} to {entry.next_offset}"
         if entry.shards and all(each.number != entry.features_version for each in self._history.versions):
             yield f"names features version {entry.features_version}, which the dataset does not have"
-        if not all(map(_has_sound_statistics, entry.shards)):
+        if not all(map(_has_valid_statistics, entry.shards)):
             yield "has damaged statistics"
         if previous is None or previous.seq != entry.seq - 1:
             return
@@ -125,95 +130,103 @@ class _Verifier:
 
     def _check_file(self, file: File, is_newest: bool, last_kept: dict[PurePosixPath, str]) -> None:
         folder = PurePosixPath(file.path).parent
-        self._unclaimed.discard(file.path)
+        self._strays.discard(file.path)
         # Two tries, with staging between them: a file that is moving could be missed in both places.
         found = self._check_contents(file)
         is_staged = not found and self._store.exists(file.staged)
         if found or self._check_contents(file):
             last_kept[folder] = file.path
         elif is_staged and is_newest:
-            self._report.unpublished += 1
+            self._result.unpublished += 1
         elif is_staged:
             self._problem(f"{file.path} was never published; it is still at {file.staged}")
         # The older shard is looked for again, since an expiry may be running just now.
         elif isinstance(file, Shard) and folder in last_kept and self._store.exists(last_kept[folder]):
             self._problem(f"{file.path} is missing, though older shards of its partition remain beside it")
         else:
-            self._report.expired += 1
+            self._result.expired += 1
 
     def _check_contents(self, file: File) -> bool:
-        """False if the file is not there."""
+        """Compare a file with its log entry. Return False if the file is not there."""
         try:
             with self._store.open(file.path) as opened:
-                stream = _Measured(opened)
-                count = self._count(file, stream)
+                stream = _ChecksummedStream(opened)
+                count = self._count_records(file, stream)
         except FileNotFoundError:
             return False
-        except DamagedRecord as error:
+        except DamagedFile as error:
             self._problem(str(error))
             return True
         except OSError as error:
             self._problem(f"{file.path} cannot be read: {error.strerror}")
             return True
-        facts = [("bytes", stream.size, file.size), ("records", count, file.count)]
-        if wrong := [
-            f"{found:,} {noun}, and the log says {said:,}" for noun, found, said in facts if found != said
-        ]:
-            self._problem(f"{file.path} is damaged: it has {wrong[0]}")
+        damaged = f"{file.path} is damaged"
+        if stream.size != file.size:
+            self._problem(f"{damaged}: it has {stream.size:,} bytes, and the log says {file.size:,}")
+        elif count != file.count:
+            self._problem(f"{damaged}: it has {count:,} records, and the log says {file.count:,}")
         elif stream.crc32 != file.crc32:
-            self._problem(f"{file.path} is damaged: its checksum is not the log's")
+            self._problem(f"{damaged}: its checksum is not the log's")
         else:
-            self._tally(file)
+            self._add_to_totals(file)
         return True
 
-    def _count(self, file: File, stream: "_Measured") -> int:
-        if isinstance(file, Shard):
+    def _count_records(self, file: File, stream: "_ChecksummedStream") -> int:
+        pieces = iter(lambda: stream.read(PIECE_BYTES), b"")
+        if not isinstance(file, Shard):
+            return sum(piece.count(b"\n") for piece in pieces)
+        if self._dataset.shard_format == "tfrecord":
             return sum(map(len, scan(stream, file.path, self._dataset.compression)))
-        return sum(piece.count(b"\n") for piece in iter(lambda: stream.read(PIECE_BYTES), b""))
+        from headrace.shards.parquet.reader import count_rows  # pyarrow is loaded only where it is used.
 
-    def _tally(self, file: File) -> None:
-        self._report.size_bytes += file.size
+        deque(pieces, maxlen=0)  # For the checksum, since Parquet is not read from start to end.
+        return count_rows(stream.file, file.path)
+
+    def _add_to_totals(self, file: File) -> None:
+        self._result.size_bytes += file.size
         if isinstance(file, Shard):
-            self._report.shards += 1
-            self._report.records += file.count
+            self._result.shards += 1
+            self._result.records += file.count
         else:
-            self._report.dead_letters += file.count
+            self._result.dead_letters += file.count
 
     def _check_summaries(self, log: PartitionLog, seq: int, outlines: dict[int, Summary]) -> None:
-        """Readers believe a summary in place of its entries."""
+        """Check that each summary matches its entries, because readers use it in their place."""
         for block in blocks_ending_at(seq):
             if any(each not in outlines for each in block):
                 continue
             try:
                 summary = log.summary(block)
-                is_sound = summary is None or outline(summary) == Summary.join([outlines[n] for n in block])
+                is_valid = summary is None or outline(summary) == Summary.join([outlines[n] for n in block])
             except DamagedFile:
-                is_sound = False
-            if not is_sound:
+                is_valid = False
+            if not is_valid:
                 path = paths.summary(log.partition, block)
                 self._problem(f"{path} does not match its entries. Delete it: readers can do without")
 
 
-class _Measured:
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
+class _ChecksummedStream:
+    """Keeps the size and CRC-32 of all that is read through it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
         self.size = self.crc32 = 0
 
     def read(self, size: int, /) -> bytes:
-        data = self._stream.read(size)
+        data = self.file.read(size)
         self.size += len(data)
         self.crc32 = isal_zlib.crc32(data, self.crc32)
         return data
 
 
-def _has_sound_statistics(shard: Shard) -> bool:
+def _has_valid_statistics(shard: Shard) -> bool:
     try:
         return unpack_statistics(shard.statistics).rows == shard.count
     except DamagedFile:
         return False
 
 
-def _is_hidden_clutter(path: str) -> bool:
-    """Such as .DS_Store. TensorFlow's globs match dotfiles, so a hidden shard is still a stray."""
+def _is_ignored_dotfile(path: str) -> bool:
+    """Ignore files such as .DS_Store, but not a hidden shard: some tools' globs match dotfiles."""
     name = PurePosixPath(path).name
-    return name.startswith(".") and ".tfrecord" not in name
+    return name.startswith(".") and ".tfrecord" not in name and not name.endswith(".parquet")

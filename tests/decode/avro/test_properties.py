@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import headrace
-from headrace.decode.avro.parse import parse_schema
-from headrace.decode.avro.render import fingerprint
+from headrace.decode.avro.schema import fingerprint, parse_schema
 from headrace.decode.format import SchemaSource
 from headrace.errors import IncompatibleSchema
-from headrace.features.example import ExampleEncoder
+from headrace.shards.tfrecord.encoder import ExampleEncoder
 from tests.decode.avro.generate import changed, encode, random_schema, random_value
 from tests.decode.avro.reference import Unreadable, linked, plain_features
 from tests.decode.support import decoder_for, exactly, messages, rows_of, save

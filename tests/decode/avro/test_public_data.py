@@ -7,8 +7,7 @@ import fastavro
 import pytest
 
 import headrace
-from headrace.decode.avro.parse import parse_schema
-from headrace.decode.avro.render import fingerprint, render
+from headrace.decode.avro.schema import fingerprint, parse_schema, render
 from headrace.decode.format import SchemaSource
 from tests.decode.avro import reference
 from tests.decode.avro.generate import encode, random_value

@@ -3,11 +3,11 @@
 import struct
 
 from headrace.config import Limits
-from headrace.decode.example.declared import keys_in_yaml
 from headrace.decode.example.format import ExampleReader
+from headrace.decode.example.keys import keys_in_yaml
 from headrace.decode.example.message import example_class
 from headrace.decode.format import Bodies
-from headrace.features.layout import Layout
+from headrace.features.batch import Layout
 from tests.decode.protobuf.generate import (
     DELIMITED,
     FIXED32,

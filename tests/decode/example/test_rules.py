@@ -4,11 +4,8 @@ import pytest
 
 from headrace.config import TopicConfig
 from headrace.decode.example.message import example_class
-from headrace.decode.example.stored import read_examples
 from headrace.decode.topic import TopicDecoder
-from headrace.errors import ConfigError, DamagedFile
-from tests.decode.json.generate import Array, Record, Scalar, Union, reader_of
-from tests.decode.json.generate import decoded as decoded_json
+from headrace.errors import ConfigError
 from tests.decode.stored import example, stored_examples, through_tensorflow
 from tests.decode.support import decode, decoder_for, messages
 
@@ -149,13 +146,3 @@ def test_added_keys_have_defaults_unless_they_are_required(declared):
     features = propose(DECLARED + "label: int64", propose("id: int64")).features
     defaults = {"id": None, "score-present": False, "score": 0.0, "image/tags": [], "label": None}
     assert {feature.name: feature.default for feature in features} == defaults
-
-
-def test_stored_records_read_back_without_tensorflow():
-    maybe = Union([Scalar("number")], nullable=True)
-    kind = Record("R", {"x": maybe, "grid": Array(Array(maybe)), "s": Scalar("string")})
-    bodies = [b'{"x": 0.1, "grid": [[], [null, 2]], "s": "a"}', b'{"grid": [], "s": ""}']
-    batch, _ = decoded_json(bodies, reader_of(kind, avro=False))
-    assert list(read_examples(batch.features, stored_examples(batch)).rows()) == list(batch.rows())
-    with pytest.raises(DamagedFile, match="record 0 is not one of the dataset's Examples"):
-        read_examples(batch.features, [b"\xff"])

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.format import Bodies
-from headrace.decode.json.documents import Documents
+from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.format import JsonReader
-from headrace.features.layout import Layout
+from headrace.features.batch import Layout
 from headrace.features.select import select_features
 
 # By JSON Schema type: its Avro type, its Python types, its null, and values.
@@ -197,4 +197,4 @@ def decoded(bodies, reader):
 
 
 def reader_of(kind, avro):
-    return JsonReader(Documents(avro, json.dumps(kind.schema(avro))))
+    return JsonReader(SchemaDocuments(avro, json.dumps(kind.schema(avro))))

@@ -9,10 +9,10 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.format import Bodies
-from headrace.decode.protobuf.descriptors import Files
+from headrace.decode.protobuf.descriptors import ProtoFiles
 from headrace.decode.protobuf.format import ProtobufReader
-from headrace.decode.protobuf.sites import is_repeated
-from headrace.features.layout import Layout
+from headrace.decode.protobuf.nodes import is_repeated
+from headrace.features.batch import Layout
 from headrace.features.select import select_features
 from tests.decode.protobuf.protos import message_class
 
@@ -139,7 +139,7 @@ def _loosened(file):
 
 def decoded(bodies, reader_file, writer_file, **features):
     """Headrace's reading of M0, with no framing in between. Return the batch, and faults by index."""
-    read, written = Files([reader_file]), Files([writer_file])
+    read, written = ProtoFiles([reader_file]), ProtoFiles([writer_file])
     reader = ProtobufReader(read, read.by_name("M0"))
     config = TopicConfig(features={"doubles": "float64", **features})
     decoder = reader.decoder(Layout(select_features(reader.features, config.features)), Limits(), False)

@@ -9,7 +9,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from headrace.decode.format import SchemaSource
-from headrace.decode.protobuf.descriptors import Files
+from headrace.decode.protobuf.descriptors import ProtoFiles
 from headrace.errors import SchemaError
 from tests.fuzz.mutate import mutated
 
@@ -58,13 +58,13 @@ def test_googles_common_protos_come_out_as_protoc_made_them():
     for path in files("googleapis-common-protos"):
         if path.suffix == ".proto" and path.parts[1] in ("api", "rpc", "type"):
             made = importlib.import_module(".".join(path.with_suffix("").parts) + "_pb2").DESCRIPTOR
-            imports = Files(
+            imports = ProtoFiles(
                 [
                     *imported(made),
                     FileDescriptorProto(name="none", dependency=[each.name for each in made.dependencies]),
                 ]
             )
-            parsed = Files.from_source(SchemaSource(path.read_text("utf-8")), imports)
+            parsed = ProtoFiles.from_source(SchemaSource(path.read_text("utf-8")), imports)
             for message in made.message_types_by_name.values():
                 assert described(parsed.by_name(message.full_name)) == described(message)
                 compared += 1
@@ -72,7 +72,7 @@ def test_googles_common_protos_come_out_as_protoc_made_them():
 
 
 def test_the_corners_of_the_language():
-    parsed = Files.from_source(SchemaSource(AWKWARD))
+    parsed = ProtoFiles.from_source(SchemaSource(AWKWARD))
     fields = parsed.by_name("M").fields_by_name
     assert {name: field.default_value for name, field in fields.items() if field.has_default_value} == {
         "octal": -15,
@@ -93,7 +93,7 @@ def test_the_corners_of_the_language():
 def test_an_editions_features_decide_presence():
     text = """edition = "2023"; option features.field_presence = IMPLICIT;
         message M { int32 a = 1; int32 b = 2 [features = { field_presence: EXPLICIT }]; }"""
-    fields = Files.from_source(SchemaSource(text)).by_name("M").fields
+    fields = ProtoFiles.from_source(SchemaSource(text)).by_name("M").fields
     assert [field.has_presence for field in fields] == [False, True]
 
 
@@ -111,7 +111,7 @@ def test_an_editions_features_decide_presence():
 )
 def test_what_is_not_a_schema_is_refused(text, error):
     with pytest.raises(SchemaError, match=error):
-        Files.from_source(SchemaSource(text))
+        ProtoFiles.from_source(SchemaSource(text))
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
@@ -119,6 +119,6 @@ def test_damaged_text_gives_a_schema_or_a_schema_error():
     rng, parsed = random.Random(1), 0
     for _ in range(1500):
         with suppress(SchemaError):
-            Files.from_source(SchemaSource(mutated(rng, AWKWARD.encode()).decode(errors="replace")))
+            ProtoFiles.from_source(SchemaSource(mutated(rng, AWKWARD.encode()).decode(errors="replace")))
             parsed += 1
     assert 0 < parsed < 1500

@@ -24,6 +24,7 @@ def run_on(kind, options):
         for node in kafka.nodes.values():
             servers.callback(shutil.copy, node.folder / "log", folder / f"kafka-{node.id}.log")
         store = Disk(folder) if kind == "disk" else Bucket(folder, servers.enter_context(SeaweedS3()))
+        store.output |= {"format": options.format}
         print(f"On {store.name}, under group.protocol={protocol}, in {folder}", flush=True)
         count, faults, losses, conflicts = run_trial(
             kafka,
@@ -53,6 +54,7 @@ def main():
     parser.add_argument(
         "--protocol", choices=PROTOCOLS, help="by default, classic on disk and consumer on S3"
     )
+    parser.add_argument("--format", choices=["tfrecord", "parquet"], default="tfrecord")
     parser.add_argument("--messages", type=int, default=5_000_000)
     parser.add_argument("--faults", type=int, default=104)
     parser.add_argument("--seed", type=int, default=0)

@@ -1,4 +1,4 @@
-"""Judges a dataset by its contents, as TensorFlow reads them, and only then by what its log says."""
+"""Judges a dataset by its contents, as another reader finds them, and only then by what its log says."""
 
 import base64
 import json
@@ -7,6 +7,7 @@ import subprocess
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 import headrace
 from headrace.shards.dataset import Dataset
@@ -29,7 +30,7 @@ class Count(NamedTuple):
 
 def audit(store, topic, sent, source):
     files = [store.fetch(path) for path in sorted(store.visible(topic))]
-    shards = [file for file in files if ".tfrecord" in file.suffixes]
+    shards = [file for file in files if {".tfrecord", ".parquet"} & set(file.suffixes)]
     columns = _read_columns(shards, {"id": np.int64} | {name: each.dtype for name, each in source.items()})
     letters = [line for file in files if file.suffix == ".jsonl" for line in file.read_text().splitlines()]
     bad = np.array([int(base64.b64decode(json.loads(line)["key"])) for line in letters], np.int64)
@@ -72,6 +73,10 @@ def source_columns():
 
 
 def _read_columns(shards, dtypes):
+    if shards[0].suffix == ".parquet":
+        table = pq.read_table(shards)
+        return {name: table[name].to_numpy() for name in dtypes}
+
     import tensorflow as tf
 
     spec = {name: tf.io.FixedLenFeature([], tf.as_dtype(dtype)) for name, dtype in dtypes.items()}

@@ -36,7 +36,7 @@ def replicated_cluster():
 
 
 def run_trial(
-    kafka, registry, store, folder, *, protocol, records, faults, without=(), seed=0, on_fault=print
+    kafka, registry, store, folder, *, protocol, records, faults, without=(), only=(), seed=0, on_fault=print
 ):
     name, rng = f"chaos-{uuid.uuid4().hex[:6]}", random.Random(seed)
     kafka.create_topic(name, PARTITIONS)
@@ -58,7 +58,7 @@ def run_trial(
         with feed:
             fleet.wait_for_new_messages()
             for number, fault in enumerate(
-                _deal([kind for kind in kinds if kind not in without], faults, rng), 1
+                _deal([kind for kind in only or kinds if kind not in without], faults, rng), 1
             ):
                 feed.allow(records * number // faults)
                 fleet.wait_for_busy_replicas()

@@ -8,12 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.errors import HeadraceError
-from headrace.features.batch import Batch, Column
+from headrace.features.batch import Batch, Column, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, Level
-from headrace.features.layout import Layout
 from headrace.features.statistics.accumulator import Accumulator
-from headrace.features.statistics.described import describe
-from headrace.features.statistics.recent import Recent
+from headrace.features.statistics.described import RecentStatistics, describe
 from headrace.features.statistics.summary import Statistics
 from tests.features.statistics.oracle import assert_describes, assert_describes_elements
 
@@ -212,7 +210,7 @@ def test_a_sensor_that_goes_silent_or_sticks_at_zero_shows_in_the_recent_figures
         return batch_of({mask("m"): np.full(500, present), silent: np.ones(500), stuck: np.full(500, speed)})
 
     now = [0.0]
-    recent = Recent(readings(True, 0).features, clock=lambda: now[0])
+    recent = RecentStatistics(readings(True, 0).features, clock=lambda: now[0])
     recent.add(readings(True, 80))
     assert recent.read() == {"silent": (0, 1), "stuck": (0, 80)}
     now[0] = 200

@@ -3,8 +3,8 @@ from itertools import islice
 
 import pytest
 
+from headrace.frameworks.tensorflow.record_input import RecordInput
 from headrace.shards.tfrecord.record_reader import RecordReader
-from headrace.training.record_input import RecordInput
 from tests.needs import public_data
 
 tf = pytest.importorskip("tensorflow")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from headrace.errors import ConfigError, DamagedFile, HeadraceError
-from headrace.shards.tfrecord.record_input import RecordInput
+from headrace.shards.tfrecord.record_input import RecordInputBase as RecordInput
 from tests.shards.tfrecord.files import framed, numbered, write
 
 IN_FILE_ORDER = {"file_buffer_size": 1, "batch_size": 1}

@@ -64,7 +64,7 @@ def advance(position: int, size: int) -> int:
 
 
 def runs(position: int, end: int) -> Iterator[tuple[int, int, bool]]:
-    """The (start, size, is a block header) of each stretch of the file up to `end`."""
+    """Cut the file up to `end` into block headers and content. Yield (start, size, is a block header)."""
     while position < end:
         is_header = position % BLOCK_BYTES == 0
         size = BLOCK_HEADER_BYTES if is_header else min(end - position, -position % BLOCK_BYTES)

@@ -9,7 +9,7 @@ from headrace.chunked.wire import varint
 _GROUP_BYTES = 2**20
 
 
-class RecordWriter:
+class RiegeliWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._group_begin = 0

@@ -1,4 +1,4 @@
-"""The compiled schema as a public handle. It needs no TensorFlow."""
+"""The public API for decoding Avro without Kafka. It needs no TensorFlow."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,22 +8,22 @@ import numpy as np
 
 from headrace.config import Limits
 from headrace.decode.avro.format import AvroReader
-from headrace.decode.avro.parse import parse_schema
+from headrace.decode.avro.schema import parse_schema
 from headrace.decode.format import Bodies, SchemaSource
-from headrace.errors import ConfigError, Fault, Reason
-from headrace.features.batch import Batch, Column
+from headrace.errors import ConfigError, Fault, HeadraceError, Reason
+from headrace.features.batch import Batch, Column, Layout
+from headrace.features.feature import FeatureSet
 from headrace.features.gather import gather
-from headrace.features.layout import Layout
 from headrace.kernels.jit import Ints
 from headrace.text import byte_size
 
 Schema = str | bytes | Mapping[str, Any] | Sequence[Any]
 
-# A one-byte null can stand for a wide record, so honest input may grow this much, and no more.
+# A one-byte null can stand for a wide record, so valid input may grow this much, and no more.
 _MAX_EXPANSION = 1024
 
 
-class DecodedColumns(NamedTuple):
+class _DecodedFields(NamedTuple):
     columns: dict[str, Column]
     """For each feature, its `values` and `row_splits`, with a row for each good message."""
     indexes: Ints
@@ -32,8 +32,42 @@ class DecodedColumns(NamedTuple):
     """For each bad message, by its index, why it is bad."""
 
 
+class DecodedColumns(_DecodedFields):
+    """What `CompiledSchema.decode` returns: the named tuple `(columns, indexes, errors)`."""
+
+    _features: FeatureSet | None = None  # Beside the tuple, so that it still unpacks into three.
+
+    def to_arrow(self) -> Any:
+        """Give the good messages as Arrow, to DuckDB, Polars or pandas.
+
+        Returns:
+            A `pyarrow.RecordBatch` with a column for each feature. It has nulls in place of masks, lists
+            for arrays, and text, booleans and times under their own types.
+
+        Raises:
+            HeadraceError: The tuple did not come from `decode`, or an earlier release pickled it.
+        """
+        from headrace.features.arrow import ArrowConverter  # pyarrow is loaded only where it is used.
+
+        if self._features is None:
+            raise HeadraceError("to_arrow: these columns do not know their schema. Decode the messages again")
+        columns = {name: self.columns[name] for name in self._features.names}
+        batch = Batch.from_columns(Layout(self._features), len(self.indexes), columns)
+        return ArrowConverter(self._features, "to_arrow").convert(batch)
+
+
 class CompiledSchema:
-    """A writer schema resolved against a reader schema. It can be shared between threads, and pickled."""
+    """An Avro writer schema, resolved against a reader schema and ready to decode messages.
+
+    Make one with `decode_avro_init`. It can be shared between threads, pickled, and passed to `decode_avro`.
+
+    Args:
+        writer: The schema that the messages were written with, and the schemas that it refers to.
+        reader: The schema that gives the features, or None to use the writer's.
+
+    Raises:
+        SchemaError: A schema is invalid or past a limit, or the reader cannot read the writer.
+    """
 
     def __init__(self, writer: SchemaSource, reader: SchemaSource | None) -> None:
         self._sources = writer, reader
@@ -50,7 +84,20 @@ class CompiledSchema:
         return f"<CompiledSchema with {len(self._layout.features)} features>"
 
     def decode(self, messages: Iterable[bytes]) -> DecodedColumns:
-        """Decode bodies that have no framing. A bad one gives an error in the result, and no row."""
+        """Decode messages into NumPy columns. A bad message gives an error in the result, and no row.
+
+        Args:
+            messages: The messages, each the bytes of one value in binary Avro. They must have no framing,
+                so take off any prefix such as Confluent's first five bytes.
+
+        Returns:
+            A named tuple of three parts. `columns` maps each feature's name to its `values` and `row_splits`,
+            with a row for each good message. `indexes` gives each row's index in `messages`. `errors` maps
+            the index of each bad message to the reason. Its `to_arrow()` gives the rows as Arrow.
+
+        Raises:
+            ConfigError: `messages` is a single message, or holds something that is not bytes.
+        """
         if isinstance(messages, bytes | str):
             raise ConfigError("decode takes a list of messages; put a single one in a list")
         values = list(messages)
@@ -60,9 +107,10 @@ class CompiledSchema:
             index, value = next(each for each in enumerate(values) if not isinstance(each[1], bytes))
             raise ConfigError(f"the message at index {index} is {type(value).__name__}, not bytes") from None
         indexes = np.delete(np.arange(len(values)), list(faults)) if faults else np.arange(len(values))
-        return DecodedColumns(
-            batch.columns(), indexes, {index: str(faults[index]) for index in sorted(faults)}
-        )
+        errors = {index: str(faults[index]) for index in sorted(faults)}
+        decoded = DecodedColumns(batch.columns(), indexes, errors)
+        decoded._features = batch.features
+        return decoded
 
     def _decode(self, values: list[bytes]) -> tuple[Batch, dict[int, Fault]]:
         bodies = Bodies.join(values)
@@ -88,9 +136,21 @@ class CompiledSchema:
 def decode_avro_init(
     writer: Schema, *, reader_schema: Schema | None = None, references: Iterable[Schema] = ()
 ) -> CompiledSchema:
-    """Compile a schema once, to decode any number of messages.
+    """Compile an Avro schema once, to decode any number of messages.
 
-    Each schema is JSON text or its parsed form. `references` define the named types that either one uses.
+    Each schema is JSON text, as `str` or `bytes`, or its parsed form, such as a dict.
+
+    Args:
+        writer: The schema that the messages were written with.
+        reader_schema: The schema that gives the features. The writer's is resolved against it by Avro's
+            rules, so fields can be added, dropped, renamed and promoted. The default is the writer's.
+        references: Schemas that define the named types that either schema uses, in any order.
+
+    Returns:
+        A `CompiledSchema`. Call its `decode` for NumPy columns, or pass it to `decode_avro` for tensors.
+
+    Raises:
+        SchemaError: A schema is invalid or past a limit, or the reader cannot read the writer.
     """
     named = tuple(("", schema_text(reference)) for reference in references)
     reader = None if reader_schema is None else SchemaSource(schema_text(reader_schema), named)
@@ -98,10 +158,6 @@ def decode_avro_init(
 
 
 def schema_text(schema: Schema) -> str:
-    if isinstance(schema, str | bytes):
-        return (
-            schema.removeprefix("\ufeff")
-            if isinstance(schema, str)
-            else schema.decode("utf-8-sig", "replace")
-        )
-    return json.dumps(schema)
+    if isinstance(schema, bytes):
+        return schema.decode("utf-8-sig", "replace")
+    return schema.removeprefix("\ufeff") if isinstance(schema, str) else json.dumps(schema)

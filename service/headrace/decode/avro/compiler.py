@@ -1,67 +1,78 @@
-"""Resolves a writer schema against the reader's once, into a plan."""
+"""Resolves a writer schema against the reader's, by the rules of the Avro specification, into a plan."""
 
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from headrace.decode.avro import kernel as ops
-from headrace.decode.avro.defaults import encode_default
-from headrace.decode.avro.features import Branch, branches
-from headrace.decode.avro.matching import best_branch, pair_fields
-from headrace.decode.avro.plan import Assembler, AvroPlan
-from headrace.decode.avro.schema import (
+from headrace.decode.avro.encoding import encode_default
+from headrace.decode.avro.plan import AvroPlan, PlanBuilder
+from headrace.decode.avro.schema import describe
+from headrace.decode.types import (
     NO_DEFAULT,
     Array,
+    Branch,
     Enum,
     Field,
+    Fixed,
     Map,
     Named,
+    Node,
     Record,
     Type,
     Union,
+    branch_types,
     decimal_of,
-    describe,
 )
 from headrace.errors import IncompatibleSchema, SchemaError
-from headrace.features.layout import Layout
-from headrace.features.places import Place
+from headrace.features.batch import Layout
+from headrace.features.naming import FieldPath
 from headrace.kernels.columns import FLOAT32, FLOAT64, KIND, NO_SLOT
 from headrace.kernels.decimal import power_of_ten
 
 MAX_DECIMAL_SCALE = 300
 
-Enclosing = tuple[Record, ...]
-
 _COPIED_KINDS = {"float": FLOAT32, "double": FLOAT64}
+_PROMOTIONS = {
+    "int": ("long", "float", "double"),
+    "long": ("float", "double"),
+    "float": ("double",),
+    "string": ("bytes",),
+    "bytes": ("string",),
+}
+_SAME, _RENAMED, _PROMOTED = range(3)
 
 
-def places_holding(names: Iterable[str]) -> set[str]:
-    """The path of every place that has one of these features at or under it."""
+def paths_containing(names: Iterable[str]) -> set[str]:
+    """Every dotted path that has one of these features at or under it."""
     return {name[: cut.start()] for name in names for cut in re.finditer(r"^|[.-]|$", name)}
 
 
-class Compiler:
-    """Makes one plan. With `open_enums`, a symbol that the reader lacks is kept as written."""
+class AvroCompiler:
+    """Makes one plan. With `open_enums`, a symbol that the reader lacks is kept as written.
 
-    def __init__(self, layout: Layout, wanted_places: set[str], open_enums: bool = False) -> None:
+    Throughout, `written` is a type in the writer's schema, and `read` is the reader's node for it.
+    """
+
+    def __init__(self, layout: Layout, selected_paths: set[str], open_enums: bool = False) -> None:
         self._layout = layout
-        self._wanted = wanted_places
+        self._selected_paths = selected_paths
         self._open_enums = open_enums
-        self._asm = Assembler()
+        self._builder = PlanBuilder()
         self._dropped: dict[str, None] = {}
         self._unsized_bytes = False
 
-    def message(self, written: Type, read: Type, unsized_bytes: bool = False) -> AvroPlan:
+    def message(self, writer: Type, reader: Type, unsized_bytes: bool = False) -> AvroPlan:
         """With `unsized_bytes`, a schema that is just `bytes` is written with no length."""
-        self._unsized_bytes = unsized_bytes and written.kind == "bytes"
-        self._value(written, read, Place(), ())
-        return self._asm.finish(tuple(self._dropped))
+        self._unsized_bytes = unsized_bytes and writer.kind == "bytes"
+        self._value(writer, Node(reader))
+        return self._builder.finish(tuple(self._dropped))
 
-    def defaults(self, fields: Iterable[tuple[Field, Place, Enclosing]]) -> AvroPlan:
+    def defaults(self, fields: Iterable[tuple[Field, Node]]) -> AvroPlan:
         """A plan that reads an empty body as these fields' defaults."""
-        for field, place, enclosing in fields:
-            self._default(field, place, enclosing)
-        return self._asm.finish(())
+        for field, node in fields:
+            self._default(field, node)
+        return self._builder.finish(())
 
     def _slot(self, source: str) -> int:
         return self._layout.slot_by_source.get(source, NO_SLOT)
@@ -69,161 +80,195 @@ class Compiler:
     def _mask_slot(self, branch: Branch) -> int:
         return NO_SLOT if branch.mask is None else self._slot(branch.mask.source)
 
-    def _value(self, written: Type, read: Type, place: Place, enclosing: Enclosing) -> None:
-        self._asm.note = place.name
-        if place.path not in self._wanted:
-            return self._asm.skip(written)
-        choices = branches(read, place)
-        self._asm.count_work(len(choices) * (len(written.branches) if isinstance(written, Union) else 1))
+    def _value(self, written: Type, read: Node) -> None:
+        self._builder.field_name = read.path.name
+        if read.path.dotted not in self._selected_paths:
+            return self._builder.skip(written)
+        choices = read.branches()
+        self._builder.count_work(len(choices) * len(branch_types(written)))
         if isinstance(written, Union):
-            return self._union(written, read, choices, place, enclosing)
-        return self._branch(written, _choose(written, read, choices, place), enclosing)
+            return self._union(written, read, choices)
+        return self._branch(written, read, choices)
 
-    def _branch(self, written: Type, choice: Branch, enclosing: Enclosing) -> None:
+    def _branch(self, written: Type, read: Node, choices: list[Branch]) -> None:
+        choice = _best_branch(written, choices)
+        if choice is None:
+            raise _mismatch(written, read)
         if self._mask_slot(choice) != NO_SLOT:
-            self._asm.emit(ops.SET_MASK, self._mask_slot(choice))
-        self._matched(written, choice.schema, choice.place, enclosing)
+            self._builder.emit(ops.SET_MASK, self._mask_slot(choice))
+        self._matched(written, choice.node)
 
-    def _union(
-        self, written: Union, read: Type, choices: list[Branch], place: Place, enclosing: Enclosing
-    ) -> None:
+    def _union(self, written: Union, read: Node, choices: list[Branch]) -> None:
         """A branch that cannot be read fails only the messages that take it, unless none can be."""
-        if self._optional(written, choices, enclosing):
+        if self._optional(written, choices):
             return
-        refusals = []
-        for branch in self._asm.union(written):
-            start = self._asm.here
+        errors = []
+        for branch in self._builder.union(written):
+            start = self._builder.next_index
             try:
-                self._branch(branch, _choose(branch, read, choices, place), enclosing)
-            except IncompatibleSchema as refusal:
-                self._refuse_from(start, refusal)
-                refusals.append(refusal)
-        if refusals and len(refusals) == len(written.branches):
-            raise refusals[-1]
+                self._branch(branch, read, choices)
+            except IncompatibleSchema as error:
+                self._fail_from(start, error)
+                errors.append(error)
+        if errors and len(errors) == len(written.branches):
+            raise errors[-1]
 
-    def _optional(self, written: Union, choices: list[Branch], enclosing: Enclosing) -> bool:
+    def _optional(self, written: Union, choices: list[Branch]) -> bool:
         """Emit the commonest union, null or one type, as a single instruction. Return whether it is that."""
         kinds = [branch.kind for branch in written.branches]
         if len(kinds) != 2 or "null" not in kinds:
             return False
         null_index = kinds.index("null")
         other = written.branches[1 - null_index]
-        choice = best_branch(other, choices)
-        if choice is None or best_branch(written.branches[null_index], choices) is None:
+        choice = _best_branch(other, choices)
+        if choice is None or _best_branch(written.branches[null_index], choices) is None:
             return False
-        optional = self._asm.emit(ops.OPTIONAL, self._mask_slot(choice), null_index)
+        optional = self._builder.emit(ops.OPTIONAL, self._mask_slot(choice), null_index)
         try:
-            self._matched(other, choice.schema, choice.place, enclosing)
-        except IncompatibleSchema as refusal:
-            self._refuse_from(optional + 1, refusal)
-        self._asm.link(optional, self._asm.here)
+            self._matched(other, choice.node)
+        except IncompatibleSchema as error:
+            self._fail_from(optional + 1, error)
+        self._builder.set_jump(optional, self._builder.next_index)
         return True
 
-    def _refuse_from(self, start: int, refusal: IncompatibleSchema) -> None:
-        self._asm.discard_from(start)
-        self._asm.refuse(self._asm.emit(ops.REFUSE), str(refusal))
+    def _fail_from(self, start: int, error: IncompatibleSchema) -> None:
+        """Replace the instructions from `start` on with one that fails the message."""
+        self._builder.discard_from(start)
+        self._builder.set_error(self._builder.emit(ops.FAIL), str(error))
 
-    def _matched(self, written: Type, read: Type, place: Place, enclosing: Enclosing) -> None:
+    def _matched(self, written: Type, read: Node) -> None:
         """Neither type is a union, and the reader's can read the writer's."""
-        slot = self._slot(place.name)
-        match written, read:
-            case Record(), Record() if read not in enclosing:
-                self._record(written, read, place, (*enclosing, read))
-            case Array(), Array() if place.level_name in self._layout.level_by_source:
-                with self._asm.array(written, self._layout.level_by_source[place.level_name]):
-                    self._item(written.items, read.items, place.items(), enclosing)
-            case Map(), Map() if place.level_name in self._layout.level_by_source:
-                with self._asm.array(written, self._layout.level_by_source[place.level_name]):
-                    self._asm.emit(ops.BYTES, self._slot(place.items().field("key").name), ops.SIZED)
-                    self._value(written.values, read.values, place.items().field("value"), enclosing)
+        slot, level = self._slot(read.path.name), self._layout.level_by_source.get(read.path.level_name)
+        match written, read.type:
+            case Record(), Record() if read.is_expanded_record:
+                self._record(written, read)
+            case Array(), Array() if level is not None:
+                with self._builder.array(written, level):
+                    self._item(written.items, read.items())
+            case Map(), Map() if level is not None:
+                with self._builder.array(written, level):
+                    self._builder.emit(ops.BYTES, self._slot(read.keys().path.name), ops.SIZED)
+                    self._value(written.values, read.items())
             case _ if self._unsized_bytes:
-                self._bytes(written, read, slot, ops.REST)
+                self._bytes(written, read.type, slot, ops.REST)
             case _ if slot == NO_SLOT or written.kind in ("null", "array", "map"):
-                self._asm.skip(written)
+                self._builder.skip(written)
             case Record(), _:
-                self._asm.emit(ops.START_CAPTURE)
-                self._asm.skip(written)
-                self._asm.emit(ops.END_CAPTURE, slot)
-            case Enum(), Enum():
-                self._enum(written, read, place)
-            case _ if decimal_of(read):
-                self._bytes(written, read, slot, self._asm.extent(written))
+                self._builder.emit(ops.START_CAPTURE)
+                self._builder.skip(written)
+                self._builder.emit(ops.END_CAPTURE, slot)
+            case Enum(), Enum() as enum:
+                self._enum(written, enum, read.path)
+            case _ if decimal_of(read.type):
+                self._bytes(written, read.type, slot, self._builder.extent(written))
             case _:
-                self._asm.scalar(written, slot)
+                self._builder.scalar(written, slot)
 
-    def _item(self, written: Type, read: Type, place: Place, enclosing: Enclosing) -> None:
-        slot = self._slot(place.name)
-        is_plain_float = written.kind in _COPIED_KINDS and read.kind in (written.kind, "double")
+    def _item(self, written: Type, read: Node) -> None:
+        slot = self._slot(read.path.name)
+        is_plain_float = written.kind in _COPIED_KINDS and read.type.kind in (written.kind, "double")
         if is_plain_float and self._layout.slots[slot, KIND] == _COPIED_KINDS[written.kind]:
-            self._asm.emit(ops.COPY_ITEMS, slot)
+            self._builder.emit(ops.COPY_ITEMS, slot)
         else:
-            self._value(written, read, place, enclosing)
+            self._value(written, read)
 
-    def _record(self, written: Record, read: Record, place: Place, enclosing: Enclosing) -> None:
-        self._asm.count_work(len(written.fields) + len(read.fields))
-        pairs = pair_fields(written, read)
+    def _record(self, written: Record, read: Node) -> None:
+        self._builder.count_work(len(written.fields) + len(read.fields))
+        pairs = _pair_fields(written.fields, read.fields)
         for field in written.fields:
             if reader_field := pairs.get(field.name):
-                self._value(field.type, reader_field.type, place.field(reader_field.name), enclosing)
+                self._value(field.type, read.child(reader_field))
             else:
-                self._asm.note = place.field(field.name).name
-                self._dropped[self._asm.note] = None
-                self._asm.skip(field.type)
+                self._builder.field_name = read.path.field(field.name).name
+                self._dropped[self._builder.field_name] = None
+                self._builder.skip(field.type)
         filled = set(pairs.values())
         for field in read.fields:
-            if field not in filled and place.field(field.name).path in self._wanted:
-                self._default(field, place.field(field.name), enclosing)
+            if field not in filled and (child := read.child(field)).path.dotted in self._selected_paths:
+                self._default(field, child)
 
-    def _default(self, field: Field, place: Place, enclosing: Enclosing) -> None:
+    def _default(self, field: Field, read: Node) -> None:
         encoded = encode_default(field)
         if encoded is None:
             problem = "no default" if field.default is NO_DEFAULT else "a default that does not fit its type"
             raise IncompatibleSchema(
-                f"the writer lacks the field {place.name}, which has {problem} in the reader schema; "
+                f"the writer lacks the field {read.path.name}, which has {problem} in the reader schema; "
                 "give it a default or an alias there, or exclude it"
             )
-        self._asm.count_work(len(encoded) // 8)
+        self._builder.count_work(len(encoded) // 8)
         if field.default is not None:  # A null is the zeros that are there already.
-            self._asm.emit(ops.ENTER_DEFAULT, size=len(encoded), argument=self._asm.constant(encoded))
-            self._value(field.type, field.type, place, enclosing)
-            self._asm.emit(ops.LEAVE_DEFAULT)
+            self._builder.emit(ops.ENTER_DEFAULT, size=len(encoded), argument=self._builder.constant(encoded))
+            self._value(field.type, read)
+            self._builder.emit(ops.LEAVE_DEFAULT)
 
-    def _enum(self, written: Enum, read: Enum, place: Place) -> None:
-        self._asm.count_work(len(written.symbols) // 8)
+    def _enum(self, written: Enum, read: Enum, path: FieldPath) -> None:
+        self._builder.count_work(len(written.symbols) // 8)
         known = set(written.symbols if self._open_enums else read.symbols)
         symbols = [symbol if symbol in known else read.default for symbol in written.symbols]
         table = b"".join(map(self._symbol_span, symbols))
-        instruction = self._asm.emit(
-            ops.ENUM, self._slot(place.name), len(symbols), self._asm.constant(table)
+        instruction = self._builder.emit(
+            ops.ENUM, self._slot(path.name), len(symbols), self._builder.constant(table)
         )
         if None in symbols:
             unknown = ", ".join([symbol for symbol in written.symbols if symbol not in known][:5])
             remedy = "add it, or a default, to the reader's enum"
-            self._asm.refuse(
-                instruction, f"{place.name} has a symbol that the reader lacks ({unknown}); {remedy}"
+            self._builder.set_error(
+                instruction, f"{path.name} has a symbol that the reader lacks ({unknown}); {remedy}"
             )
 
     def _symbol_span(self, symbol: str | None) -> bytes:
         text = (symbol or "").encode()
-        return struct.pack("<2q", self._asm.constant(text) if symbol else ops.NO_SYMBOL, len(text))
+        return struct.pack("<2q", self._builder.constant(text) if symbol else ops.NO_SYMBOL, len(text))
 
     def _bytes(self, written: Type, read: Type, slot: int, extent: int) -> None:
         decimal = decimal_of(written)
         if decimal is None or decimal_of(read) is None or slot == NO_SLOT:
-            self._asm.emit(ops.BYTES, slot, extent)
+            self._builder.emit(ops.BYTES, slot, extent)
         elif decimal.scale > MAX_DECIMAL_SCALE:
-            raise SchemaError(f"{self._asm.note} has a decimal scale past the limit of {MAX_DECIMAL_SCALE}")
+            raise SchemaError(
+                f"{self._builder.field_name} has a decimal scale past the limit of {MAX_DECIMAL_SCALE}"
+            )
         else:
             power = struct.pack("<2d", *power_of_ten(decimal.scale))
-            self._asm.emit(ops.DECIMAL, slot, extent, self._asm.constant(power))
+            self._builder.emit(ops.DECIMAL, slot, extent, self._builder.constant(power))
 
 
-def _choose(written: Type, read: Type, choices: list[Branch], place: Place) -> Branch:
-    if choice := best_branch(written, choices):
-        return choice
-    renamed = isinstance(written, Named) and any(written.kind == each.schema.kind for each in choices)
+def _mismatch(written: Type, read: Node) -> IncompatibleSchema:
+    renamed = isinstance(written, Named) and written.kind in (each.kind for each in branch_types(read.type))
     remedy = "add an alias to the reader schema if it was renamed" if renamed else "exclude the field"
-    raise IncompatibleSchema(
-        f"{place.path or 'the message'} is written as {describe(written)}, which cannot be read as "
-        f"{describe(read)}; {remedy}, or write to a new dataset with a reader schema that fits"
+    return IncompatibleSchema(
+        f"{read.path.dotted or 'the message'} is written as {describe(written)}, which cannot be read as "
+        f"{describe(read.type)}; {remedy}, or write to a new dataset with a reader schema that fits"
     )
+
+
+def _best_branch(written: Type, choices: list[Branch]) -> Branch | None:
+    """Prefer the same type, then a renamed one, then a promotion. Among equals, take the first."""
+    ranked = [(rank, choice) for choice in choices if (rank := _rank(written, choice.node.type)) is not None]
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _rank(written: Type, read: Type) -> int | None:
+    if decimal_of(read) and not decimal_of(written):
+        return None  # There is no scale to read it under.
+    if written.kind != read.kind:
+        return _PROMOTED if read.kind in _PROMOTIONS.get(written.kind, ()) else None
+    if isinstance(written, Fixed) and isinstance(read, Fixed) and written.size != read.size:
+        return None
+    if isinstance(written, Named) and isinstance(read, Named) and written.full_name != read.full_name:
+        names = {name.rpartition(".")[2] for name in (read.full_name, *read.aliases)}
+        return _RENAMED if written.short_name in names else None
+    return _SAME
+
+
+def _pair_fields(written: Sequence[Field], read: Sequence[Field]) -> dict[str, Field]:
+    """The reader's field for each writer's field that has one. A name comes before an alias."""
+    unclaimed = {field.name for field in written}
+    pairs = {field.name: field for field in read if field.name in unclaimed}
+    unclaimed -= pairs.keys()
+    for field in read:
+        alias = next((alias for alias in field.aliases if alias in unclaimed), None)
+        if alias is not None and pairs.get(field.name) is not field:
+            pairs[alias] = field
+            unclaimed.remove(alias)
+    return pairs

@@ -1,13 +1,12 @@
-"""The schema files that a topic's `schema` names."""
+"""Reads the Avro schema files that a topic's `schema` setting names."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.decode.avro.parse import load_json, parse_schema
-from headrace.decode.avro.render import fingerprint
-from headrace.decode.avro.schema import Array, Map, Named, Record, Type, Union
+from headrace.decode.avro.schema import fingerprint, load_json, parse_schema
 from headrace.decode.format import SchemaSource, read_schema_text
+from headrace.decode.types import Named, Type, descendants
 from headrace.errors import ConfigError, SchemaError
 from headrace.text import did_you_mean
 
@@ -69,18 +68,4 @@ def _files_in(path: Path) -> list[Path]:
 
 
 def _names_inside(schema: Type) -> Iterator[str]:
-    pending, seen = [schema], set()
-    while pending:
-        schema = pending.pop()
-        if schema in seen:
-            continue
-        seen.add(schema)
-        match schema:
-            case Record():
-                pending += [field.type for field in schema.fields]
-            case Union():
-                pending += schema.branches
-            case Array(inner) | Map(inner):
-                pending.append(inner)
-        if isinstance(schema, Named):
-            yield schema.full_name
+    return (each.full_name for each in descendants(schema) if isinstance(each, Named))

@@ -2,9 +2,17 @@
 
 import numpy as np
 
-from headrace.decode.driver import BATCH_FULL, FINISHED, FIRST_FAULT, NEEDS_ROOM, STATUS, WHERE
+from headrace.decode.driver import (
+    BATCH_FULL,
+    FINISHED,
+    FIRST_FAULT,
+    NEEDS_CAPACITY,
+    STATUS,
+    WHERE,
+    BatchArrays,
+)
 from headrace.decode.format import SKIP
-from headrace.features.places import MAX_NESTING
+from headrace.features.naming import MAX_NESTING
 from headrace.kernels.columns import (
     CAPACITY,
     COUNT,
@@ -55,7 +63,7 @@ INSTRUCTION_COLUMNS = 4
     END_CAPTURE,  # The bytes since START_CAPTURE are the value.
     ENTER_DEFAULT,  # Reads on from SIZE bytes at DATA, in place of the message.
     LEAVE_DEFAULT,
-    REFUSE,  # A branch that the reader cannot read.
+    FAIL,  # A branch that the reader cannot read.
     END,
 ) = range(24)
 
@@ -114,7 +122,7 @@ def _read_extent(data: Bytes, pos: int, end: int, size: int) -> tuple[int, int, 
 
 
 @helper
-def _read_block_count(data: Bytes, pos: int, end: int, least_item_bytes: int) -> tuple[int, int, int]:
+def _read_block_count(data: Bytes, pos: int, end: int, min_item_bytes: int) -> tuple[int, int, int]:
     """Return (status, count, next position). A count that the rest of the body cannot hold is a fault."""
     count, pos = read_zigzag(data, pos, end)
     if pos >= 0 and count < 0:
@@ -122,17 +130,17 @@ def _read_block_count(data: Bytes, pos: int, end: int, least_item_bytes: int) ->
         _block_bytes, pos = read_zigzag(data, pos, end)
     if pos < 0 or count < 0:
         return BAD_LENGTH if pos >= 0 else _varint_status(pos), 0, pos
-    fits = least_item_bytes == 0 or (count <= end - pos and count * least_item_bytes <= end - pos)
+    fits = min_item_bytes == 0 or (count <= end - pos and count * min_item_bytes <= end - pos)
     return OK if fits else TRUNCATED, count, pos
 
 
 @helper
-def _check_room(levels: Ints, level: int, count: int, budget: int) -> tuple[int, int]:
+def _check_capacity(levels: Ints, level: int, count: int, budget: int) -> tuple[int, int]:
     """Return (status, the budget of bytes that is left) for adding items to a level."""
     cost = count * max(levels[level, ITEM_BYTES], WORD if level == ROWS else 1)
     if count > budget or cost > budget:
         return TOO_LARGE, budget
-    return NEEDS_ROOM if levels[level, COUNT] + count > levels[level, CAPACITY] else OK, budget - cost
+    return NEEDS_CAPACITY if levels[level, COUNT] + count > levels[level, CAPACITY] else OK, budget - cost
 
 
 @helper
@@ -150,7 +158,10 @@ def _read_record(
     item: int,
     budget: int,
 ) -> tuple[int, int, int, int]:
-    """Return (status, instruction, next position, budget). For NEEDS_ROOM: (status, level, items, budget)."""
+    """Return (status, instruction, next position, budget).
+
+    For NEEDS_CAPACITY, return (status, level, items, budget).
+    """
     depth = capture_start = message_pos = message_end = 0
     status = OK
     while True:
@@ -221,8 +232,8 @@ def _read_record(
                 step = code[pc, JUMP]
                 depth -= 1
             elif status == OK and level != NO_LEVEL:
-                status, budget = _check_room(levels, level, count, budget)
-                if status == NEEDS_ROOM:
+                status, budget = _check_capacity(levels, level, count, budget)
+                if status == NEEDS_CAPACITY:
                     return status, level, levels[level, COUNT] + count, budget
                 if status == OK:
                     item = add_items(arena, slots, levels, level, item, count)
@@ -263,26 +274,26 @@ def _read_record(
 def decode_bodies(
     program: tuple[Ints, Ints],
     bodies: tuple[Bytes, Ints, Ints, Ints, Ints],
-    columns: tuple[Bytes, Ints, Ints],
+    batch: BatchArrays,
     stack: Ints,
-    spent: Ints,
+    batch_bytes: Ints,
     first_body: int,
     failures: Ints,
     limit_bytes: int,
 ) -> tuple[int, int, int, int]:
-    """A driver's Step. `spent[0]` carries the batch's decoded size from call to call."""
+    """A driver's Step. `batch_bytes[0]` carries the batch's decoded size from call to call."""
     code, plan_starts = program
     data, starts, ends, plans, record_counts = bodies
-    arena, slots, levels = columns
+    arena, slots, levels = batch
     for body in range(first_body, len(starts)):
-        if spent[0] >= limit_bytes:
+        if batch_bytes[0] >= limit_bytes:
             return BATCH_FULL, body, 0, 0
         plan, row, pos, end = plans[body], levels[ROWS, COUNT], starts[body], ends[body]
         if plan == SKIP:
             continue
         entry, constants = plan_starts[plan, CODE_START], plan_starts[plan, CONSTANTS_START]
-        status, budget = _check_room(levels, ROWS, record_counts[body], limit_bytes)
-        if status == NEEDS_ROOM:
+        status, budget = _check_capacity(levels, ROWS, record_counts[body], limit_bytes)
+        if status == NEEDS_CAPACITY:
             return status, body, ROWS, row + record_counts[body]
         if status != OK:
             failures[body, STATUS], failures[body, WHERE] = status, entry
@@ -297,9 +308,9 @@ def decode_bodies(
             row += 1
         if status != OK or pos != end:
             roll_back(arena, slots, levels)
-            if status == NEEDS_ROOM:
+            if status == NEEDS_CAPACITY:
                 return status, body, where, pos
             failures[body, STATUS], failures[body, WHERE] = TRAILING_BYTES if status == OK else status, where
             continue
-        spent[0] += limit_bytes - budget
+        batch_bytes[0] += limit_bytes - budget
     return FINISHED, len(starts), 0, 0

@@ -1,4 +1,4 @@
-"""A plan, and the assembler that lays out its instructions and constants."""
+"""A plan is the program that the kernel runs for one writer schema. The builder emits its instructions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from headrace.decode.avro import kernel as ops
-from headrace.decode.avro.schema import Array, Enum, Fixed, Map, Record, Type, Union, least_bytes
+from headrace.decode.avro.schema import min_bytes
+from headrace.decode.types import Array, Enum, Fixed, Map, Record, Type, Union
 from headrace.errors import SchemaError
 from headrace.kernels.columns import NO_SLOT
 from headrace.kernels.jit import Ints
@@ -27,49 +28,49 @@ _NUMBER_OPS = {
 class AvroPlan:
     code: Ints
     constants: bytes
-    notes: list[str]
+    field_names: list[str]
     """For each instruction, the field that it reads, for errors."""
-    refusals: dict[int, str]
+    errors: dict[int, str]
     """By instruction: why the reader cannot read a value that the writer may or may not send."""
     dropped_fields: tuple[str, ...]
 
 
-class Assembler:
+class PlanBuilder:
     """Knows how a writer's values are laid out, and nothing of the reader."""
 
     def __init__(self) -> None:
-        self.note = ""
+        self.field_name = ""
         self._code: list[list[int]] = []
-        self._notes: list[str] = []
-        self._refusals: dict[int, str] = {}
+        self._field_names: list[str] = []
+        self._errors: dict[int, str] = {}
         self._constants = bytearray()
         self._constant_positions: dict[bytes, int] = {}
         self._calls: list[tuple[int, Record]] = []
-        self._emitted = 0
+        self._steps = 0
 
     @property
-    def here(self) -> int:
+    def next_index(self) -> int:
         return len(self._code)
 
     def emit(self, op: int, slot: int = NO_SLOT, size: int = 0, argument: int = 0) -> int:
         self.count_work()
         self._code.append([op, slot, size, argument])
-        self._notes.append(self.note)
-        return self.here - 1
+        self._field_names.append(self.field_name)
+        return self.next_index - 1
 
     def count_work(self, steps: int = 1) -> None:
-        self._emitted += steps
-        if self._emitted > MAX_INSTRUCTIONS:
+        self._steps += steps
+        if self._steps > MAX_INSTRUCTIONS:
             raise SchemaError(f"the schema expands past the limit of {MAX_INSTRUCTIONS:,} steps")
 
-    def link(self, instruction: int, target: int) -> None:
+    def set_jump(self, instruction: int, target: int) -> None:
         self._code[instruction][ops.JUMP] = target - instruction
 
-    def refuse(self, instruction: int, why: str) -> None:
-        self._refusals[instruction] = why
+    def set_error(self, instruction: int, message: str) -> None:
+        self._errors[instruction] = message
 
     def discard_from(self, instruction: int) -> None:
-        del self._code[instruction:], self._notes[instruction:]
+        del self._code[instruction:], self._field_names[instruction:]
         while self._calls and self._calls[-1][0] >= instruction:
             self._calls.pop()
 
@@ -90,35 +91,33 @@ class Assembler:
 
     @contextmanager
     def array(self, written: Array | Map, level: int) -> Iterator[None]:
-        """What is emitted inside reads one item."""
-        item_bytes = (
-            least_bytes(written.items) if isinstance(written, Array) else 1 + least_bytes(written.values)
-        )
+        """Emit the loop over an array or a map. The `with` block emits the instructions for one item."""
+        item_bytes = min_bytes(written.items) if isinstance(written, Array) else 1 + min_bytes(written.values)
         self.emit(ops.OPEN_ARRAY)
         block = self.emit(ops.BLOCK, level, item_bytes)
         yield
-        if self._code[-1][ops.OP] == ops.COPY_ITEMS and self.here == block + 2:
-            self.link(block + 1, block)
+        if self._code[-1][ops.OP] == ops.COPY_ITEMS and self.next_index == block + 2:
+            self.set_jump(block + 1, block)
         else:
-            self.link(self.emit(ops.NEXT_ITEM), block + 1)
-        self.link(block, self.here)
+            self.set_jump(self.emit(ops.NEXT_ITEM), block + 1)
+        self.set_jump(block, self.next_index)
 
     def union(self, written: Union) -> Iterator[Type]:
-        """Yields each branch when it is time to emit what reads it."""
+        """Emit a union's jump table. Yields each branch, for the caller to emit its instructions."""
         self.emit(ops.UNION, size=len(written.branches))
         table = [self.emit(ops.GO_TO) for _ in written.branches]
         exits = []
         for entry, branch in zip(table, written.branches, strict=True):
-            self.link(entry, self.here)
+            self.set_jump(entry, self.next_index)
             yield branch
             exits.append(self.emit(ops.GO_TO))
         for instruction in exits:
-            self.link(instruction, self.here)
+            self.set_jump(instruction, self.next_index)
 
     def skip(self, written: Type) -> None:
-        """Check a value and keep nothing of it."""
+        """Emit instructions that check a value and keep nothing of it."""
         match written:
-            case _ if least_bytes(written) == 0:
+            case _ if min_bytes(written) == 0:
                 pass
             case Record():
                 # A routine for each record keeps the plan as small as the schema, and allows recursion.
@@ -139,17 +138,17 @@ class Assembler:
                 self.scalar(written, NO_SLOT)
 
     def finish(self, dropped_fields: tuple[str, ...]) -> AvroPlan:
-        self.note = ""
+        self.field_name = ""
         self.emit(ops.END)
         routines: dict[Record, int] = {}
         while self._calls:
             call, record = self._calls.pop()
             if record not in routines:
-                routines[record] = self.here
+                routines[record] = self.next_index
                 for field in record.fields:
-                    self.note = f"{record.full_name}.{field.name}"
+                    self.field_name = f"{record.full_name}.{field.name}"
                     self.skip(field.type)
                 self.emit(ops.RETURN)
-            self.link(call, routines[record])
+            self.set_jump(call, routines[record])
         code = np.array(self._code, np.int64)
-        return AvroPlan(code, bytes(self._constants), self._notes, self._refusals, dropped_fields)
+        return AvroPlan(code, bytes(self._constants), self._field_names, self._errors, dropped_fields)

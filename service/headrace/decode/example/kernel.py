@@ -1,6 +1,6 @@
 """The kernel that checks Examples against their keys and reads them into columns.
 
-It also finds which are *plain*: they hold just the stored keys, encoded as Headrace itself would but for
+It also finds which are canonical: they hold just the stored keys, encoded as Headrace itself would but for
 their order. Those can go into a shard as they came.
 """
 
@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.decode.driver import BATCH_FULL, FINISHED, FIRST_FAULT, NEEDS_ROOM, STATUS, WHERE
+from headrace.decode.driver import (
+    BATCH_FULL,
+    FINISHED,
+    FIRST_FAULT,
+    NEEDS_CAPACITY,
+    STATUS,
+    WHERE,
+    BatchArrays,
+)
 from headrace.decode.format import SKIP
 from headrace.kernels import columns, hash_table, wire
 from headrace.kernels.columns import CAPACITY, COUNT, FLOAT32, ITEM_BYTES, KIND, LEVEL, NO_SLOT, ROWS, WIDTH
@@ -16,29 +24,31 @@ from headrace.kernels.jit import Bytes, Ints, helper, kernel
 from headrace.kernels.memory import clear, copy, load, store
 from headrace.kernels.varint import CUT_SHORT, MORE, read_varint
 
-# The key table has a row for each declared key, then room for undeclared ones as they are met. The last
-# three columns say which message held the key last, and where its entry is.
+# The key table has a row for each declared key, then spare rows for undeclared ones as they are met. The
+# last three columns say which message held the key last, and where its entry is.
 NAME_START, NAME_BYTES, LIST_NUMBER, SLOT, MASK_SLOT, _BODY, _ENTRY_START, _ENTRY_END = range(8)
 KEY_COLUMNS = 8
 NO_KEY = -1
 
 # Field numbers. Every other field of an Example is number 1.
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
-_ONLY, _MAP_KEY, _MAP_VALUE = 1, 1, 2
+_ONLY_FIELD, _MAP_KEY, _MAP_VALUE = 1, 1, 2
 _NO_LIST = 0
 
-KEYS_KNOWN, _BATCH_BYTES, _MESSAGE_BYTES, _PLAIN, _VALUES, _ATTEMPT = range(6)
+KEYS_KNOWN, _BATCH_BYTES, _MESSAGE_BYTES, _CANONICAL, _VALUES, _ATTEMPT = range(6)
 COUNTERS = 6
 
 # A status is also one of the wire format's negative positions.
 _OK = FINISHED
 WRONG_LIST, NO_VALUE, SEVERAL_VALUES, TOO_LARGE = range(FIRST_FAULT, FIRST_FAULT + 4)
 
-_NOT_PLAIN = -1
-_LONGEST_LENGTH_BYTES = 5  # Protobuf libraries refuse a length that is padded further.
+_NOT_CANONICAL = -1
+_MAX_LENGTH_BYTES = 5  # Protobuf libraries refuse a length that is padded further.
 
 
-class _Job(NamedTuple):
+class _Context(NamedTuple):
+    """What the kernel's helpers share while they read a batch."""
+
     data: Bytes
     arena: Bytes
     slots: Ints
@@ -52,94 +62,95 @@ class _Job(NamedTuple):
 
 
 @helper
-def _expect(job: _Job, condition: bool) -> None:
-    job.counters[_PLAIN] &= condition
+def _expect(ctx: _Context, condition: bool) -> None:
+    """The message stays canonical only if the condition holds."""
+    ctx.counters[_CANONICAL] &= condition
 
 
 @helper
-def _field(job: _Job, pos: int, end: int) -> tuple[int, int, int, int]:
+def _field(ctx: _Context, pos: int, end: int) -> tuple[int, int, int, int]:
     """Return (number, wire type, where the contents start, next position)."""
-    number, wire_type, start = wire.read_tag(job.data, pos, end)
-    _expect(job, start == pos + 1 and wire_type == wire.DELIMITED)
+    number, wire_type, start = wire.read_tag(ctx.data, pos, end)
+    _expect(ctx, start == pos + 1 and wire_type == wire.DELIMITED)
     if start < 0:
         return 0, 0, 0, start
     if wire_type == wire.DELIMITED:
         length_at = start
-        start, pos = wire.read_delimited(job.data, length_at, end)
-        _expect(job, start - length_at <= _LONGEST_LENGTH_BYTES)
+        start, pos = wire.read_delimited(ctx.data, length_at, end)
+        _expect(ctx, start - length_at <= _MAX_LENGTH_BYTES)
     else:
-        pos = wire.skip_field(job.data, start, end, number, wire_type, job.open_groups)
+        pos = wire.skip_field(ctx.data, start, end, number, wire_type, ctx.open_groups)
     return number if pos >= 0 else 0, wire_type, start, pos
 
 
 @helper
-def _part(job: _Job, pos: int, end: int) -> tuple[int, int, int]:
+def _delimited_field(ctx: _Context, pos: int, end: int) -> tuple[int, int, int]:
     """As `_field`, where only messages and strings are known. Any other field gets the number 0."""
-    number, wire_type, start, pos = _field(job, pos, end)
+    number, wire_type, start, pos = _field(ctx, pos, end)
     return number if wire_type == wire.DELIMITED else 0, start, pos
 
 
 @helper
-def _key_named(job: _Job, start: int, length: int) -> int:
+def _key_named(ctx: _Context, start: int, length: int) -> int:
     name = (0, start if length else 0, length)
-    key = hash_table.get(job.table, job.data, name) - 1
-    if key == NO_KEY and job.counters[KEYS_KNOWN] < len(job.keys):
-        key = job.counters[KEYS_KNOWN]
-        job.counters[KEYS_KNOWN] += 1
-        job.keys[key, NAME_START], job.keys[key, NAME_BYTES] = start, length
-        hash_table.put(job.table, job.data, name, key + 1)
+    key = hash_table.get(ctx.table, ctx.data, name) - 1
+    if key == NO_KEY and ctx.counters[KEYS_KNOWN] < len(ctx.keys):
+        key = ctx.counters[KEYS_KNOWN]
+        ctx.counters[KEYS_KNOWN] += 1
+        ctx.keys[key, NAME_START], ctx.keys[key, NAME_BYTES] = start, length
+        hash_table.put(ctx.table, ctx.data, name, key + 1)
     return key
 
 
 @helper
-def _note_entry(job: _Job, start: int, end: int) -> int:
+def _note_entry(ctx: _Context, start: int, end: int) -> int:
     """Of several entries with one key, the last counts."""
     pos, name_start, name_end, parts = start, 0, 0, 0
     while 0 <= pos < end:
-        number, contents, pos = _part(job, pos, end)
+        number, contents, pos = _delimited_field(ctx, pos, end)
         parts += 1
-        _expect(job, number == parts)
+        _expect(ctx, number == parts)
         if number == _MAP_KEY:
             name_start, name_end = contents, pos
-    key = _key_named(job, name_start, name_end - name_start) if pos >= 0 else NO_KEY
-    if key == NO_KEY or job.keys[key, SLOT] == NO_SLOT:
-        _expect(job, False)
+    key = _key_named(ctx, name_start, name_end - name_start) if pos >= 0 else NO_KEY
+    if key == NO_KEY or ctx.keys[key, SLOT] == NO_SLOT:
+        _expect(ctx, False)
     else:
-        _expect(job, parts == _MAP_VALUE and job.keys[key, _BODY] != job.counters[_ATTEMPT])
-        job.keys[key, _BODY] = job.counters[_ATTEMPT]
-        job.keys[key, _ENTRY_START], job.keys[key, _ENTRY_END] = start, end
+        _expect(ctx, parts == _MAP_VALUE and ctx.keys[key, _BODY] != ctx.counters[_ATTEMPT])
+        ctx.keys[key, _BODY] = ctx.counters[_ATTEMPT]
+        ctx.keys[key, _ENTRY_START], ctx.keys[key, _ENTRY_END] = start, end
     return pos
 
 
 @helper
-def _note_entries(job: _Job, start: int, end: int) -> int:
+def _note_entries(ctx: _Context, start: int, end: int) -> int:
     pos = start
     while 0 <= pos < end:
-        number, inner, pos = _part(job, pos, end)
-        _expect(job, number == _ONLY and pos == end)
-        while number == _ONLY and inner < pos:
-            inner_number, entry_start, inner = _part(job, inner, pos)
-            _expect(job, inner_number == _ONLY)
-            if inner_number == _ONLY:
-                inner = _note_entry(job, entry_start, inner)
+        number, inner, pos = _delimited_field(ctx, pos, end)
+        _expect(ctx, number == _ONLY_FIELD and pos == end)
+        while number == _ONLY_FIELD and inner < pos:
+            inner_number, entry_start, inner = _delimited_field(ctx, inner, pos)
+            _expect(ctx, inner_number == _ONLY_FIELD)
+            if inner_number == _ONLY_FIELD:
+                inner = _note_entry(ctx, entry_start, inner)
             if inner < 0:
                 return inner
     return min(pos, _OK)
 
 
 @helper
-def _make_room(job: _Job, slot: int, count: int) -> tuple[int, int]:
+def _add_items(ctx: _Context, slot: int, count: int) -> tuple[int, int]:
     """Return (status, the first of so many new items or else the capacity that is needed)."""
-    level, row = job.slots[slot, LEVEL], job.levels[ROWS, COUNT] - 1
-    job.counters[_VALUES] += count
+    level, row = ctx.slots[slot, LEVEL], ctx.levels[ROWS, COUNT] - 1
+    ctx.counters[_VALUES] += count
     if level == ROWS:
         return _OK, row
-    job.counters[_MESSAGE_BYTES] += count * job.levels[level, ITEM_BYTES]
-    if job.counters[_MESSAGE_BYTES] > job.limit_bytes:
+    ctx.counters[_MESSAGE_BYTES] += count * ctx.levels[level, ITEM_BYTES]
+    if ctx.counters[_MESSAGE_BYTES] > ctx.limit_bytes:
         return TOO_LARGE, 0
-    if job.levels[level, COUNT] + count > job.levels[level, CAPACITY]:
-        return NEEDS_ROOM, job.levels[level, COUNT] + count
-    return _OK, columns.add_items(job.arena, job.slots, job.levels, level, row, count)
+    if ctx.levels[level, COUNT] + count > ctx.levels[level, CAPACITY]:
+        return NEEDS_CAPACITY, ctx.levels[level, COUNT] + count
+    return _OK, columns.add_items(ctx.arena, ctx.slots, ctx.levels, level, row, count)
 
 
 @helper
@@ -155,110 +166,110 @@ def _count_values(data: Bytes, list_number: int, start: int, end: int) -> int:
 
 
 @helper
-def _read_values(job: _Job, list_number: int, slot: int, pos: int, end: int) -> tuple[int, int]:
+def _read_values(ctx: _Context, list_number: int, slot: int, pos: int, end: int) -> tuple[int, int]:
     """A string, or numbers end to end. Return (status, amount)."""
-    count = _count_values(job.data, list_number, pos, end)
-    _expect(job, count > 0)
+    count = _count_values(ctx.data, list_number, pos, end)
+    _expect(ctx, count > 0)
     if count <= 0:
         return count, 0
-    status, first = _make_room(job, slot, count)
-    if status != _OK or (count > 1 and job.slots[slot, LEVEL] == ROWS):
+    status, first = _add_items(ctx, slot, count)
+    if status != _OK or (count > 1 and ctx.slots[slot, LEVEL] == ROWS):
         return status, first
     if list_number == BYTES_LIST:
-        columns.put_span(job.arena, job.slots, slot, first, pos, end - pos)
+        columns.put_span(ctx.arena, ctx.slots, slot, first, pos, end - pos)
     elif list_number == INT64_LIST:
         for item in range(first, first + count):
-            value, pos = read_varint(job.data, pos, end)
+            value, pos = read_varint(ctx.data, pos, end)
             if pos < 0:
                 return pos, 0
-            columns.put_integer(job.arena, job.slots, slot, item, value)
-    elif job.slots[slot, KIND] == FLOAT32:
-        copy(job.arena, columns.cell(job.slots, slot, first), job.data, pos, end - pos)
+            columns.put_integer(ctx.arena, ctx.slots, slot, item, value)
+    elif ctx.slots[slot, KIND] == FLOAT32:
+        copy(ctx.arena, columns.cell(ctx.slots, slot, first), ctx.data, pos, end - pos)
     else:
         for index in range(count):
-            real = load(job.data, pos + index * wire.FIXED32_BYTES, np.float32)
-            columns.put_real(job.arena, job.slots, slot, first + index, real)
+            real = load(ctx.data, pos + index * wire.FIXED32_BYTES, np.float32)
+            columns.put_real(ctx.arena, ctx.slots, slot, first + index, real)
     return _OK, 0
 
 
 @helper
-def _read_list(job: _Job, key: int, pos: int, end: int) -> tuple[int, int]:
-    list_number = job.keys[key, LIST_NUMBER]
+def _read_list(ctx: _Context, key: int, pos: int, end: int) -> tuple[int, int]:
+    list_number = ctx.keys[key, LIST_NUMBER]
     unpacked = wire.VARINT if list_number == INT64_LIST else wire.FIXED32
     while 0 <= pos < end:
-        number, wire_type, start, pos = _field(job, pos, end)
+        number, wire_type, start, pos = _field(ctx, pos, end)
         is_unpacked = wire_type == unpacked and list_number != BYTES_LIST
-        _expect(job, number == _ONLY and (pos == end or list_number == BYTES_LIST))
-        if number == _ONLY and (wire_type == wire.DELIMITED or is_unpacked):
-            status, amount = _read_values(job, list_number, job.keys[key, SLOT], start, pos)
+        _expect(ctx, number == _ONLY_FIELD and (pos == end or list_number == BYTES_LIST))
+        if number == _ONLY_FIELD and (wire_type == wire.DELIMITED or is_unpacked):
+            status, amount = _read_values(ctx, list_number, ctx.keys[key, SLOT], start, pos)
             if status != _OK:
                 return status, amount
     return min(pos, _OK), 0
 
 
 @helper
-def _forget_values(job: _Job, slot: int) -> None:
+def _clear_values(ctx: _Context, slot: int) -> None:
     """A Feature is a oneof, so a list of another type clears what came before."""
-    level, row, count = job.slots[slot, LEVEL], job.levels[ROWS, COUNT] - 1, job.counters[_VALUES]
+    level, row, count = ctx.slots[slot, LEVEL], ctx.levels[ROWS, COUNT] - 1, ctx.counters[_VALUES]
     if level == ROWS:
-        clear(job.arena, columns.cell(job.slots, slot, row), job.slots[slot, WIDTH])
+        clear(ctx.arena, columns.cell(ctx.slots, slot, row), ctx.slots[slot, WIDTH])
     else:
-        columns.add_items(job.arena, job.slots, job.levels, level, row, -count)
-    job.counters[_VALUES] = 0
+        columns.add_items(ctx.arena, ctx.slots, ctx.levels, level, row, -count)
+    ctx.counters[_VALUES] = 0
 
 
 @helper
-def _read_entry(job: _Job, key: int) -> tuple[int, int]:
-    pos, end, found = job.keys[key, _ENTRY_START], job.keys[key, _ENTRY_END], _NO_LIST
+def _read_entry(ctx: _Context, key: int) -> tuple[int, int]:
+    pos, end, found = ctx.keys[key, _ENTRY_START], ctx.keys[key, _ENTRY_END], _NO_LIST
     while pos < end:
-        number, inner, pos = _part(job, pos, end)
+        number, inner, pos = _delimited_field(ctx, pos, end)
         while number == _MAP_VALUE and inner < pos:
-            list_number, start, inner = _part(job, inner, pos)
+            list_number, start, inner = _delimited_field(ctx, inner, pos)
             if inner < 0:
                 return inner, 0
-            _expect(job, list_number == job.keys[key, LIST_NUMBER] and inner == pos and found == _NO_LIST)
+            _expect(ctx, list_number == ctx.keys[key, LIST_NUMBER] and inner == pos and found == _NO_LIST)
             found = list_number if BYTES_LIST <= list_number <= INT64_LIST else found
-            if list_number == job.keys[key, LIST_NUMBER]:
-                status, amount = _read_list(job, key, start, inner)
+            if list_number == ctx.keys[key, LIST_NUMBER]:
+                status, amount = _read_list(ctx, key, start, inner)
                 if status != _OK:
                     return status, amount
             elif list_number == found != _NO_LIST:
-                _forget_values(job, job.keys[key, SLOT])
-    _expect(job, found != _NO_LIST)
-    return _OK if found in (_NO_LIST, job.keys[key, LIST_NUMBER]) else WRONG_LIST, 0
+                _clear_values(ctx, ctx.keys[key, SLOT])
+    _expect(ctx, found != _NO_LIST)
+    return _OK if found in (_NO_LIST, ctx.keys[key, LIST_NUMBER]) else WRONG_LIST, 0
 
 
 @helper
-def _read_key(job: _Job, key: int) -> tuple[int, int]:
-    slot, mask_slot = job.keys[key, SLOT], job.keys[key, MASK_SLOT]
-    is_there = job.keys[key, _BODY] == job.counters[_ATTEMPT]
-    job.counters[_VALUES] = 0
-    status, amount = _read_entry(job, key) if is_there else (_OK, 0)
-    count = job.counters[_VALUES]
-    if status != _OK or job.slots[slot, LEVEL] != ROWS:
-        _expect(job, is_there)
+def _read_key(ctx: _Context, key: int) -> tuple[int, int]:
+    slot, mask_slot = ctx.keys[key, SLOT], ctx.keys[key, MASK_SLOT]
+    is_present = ctx.keys[key, _BODY] == ctx.counters[_ATTEMPT]
+    ctx.counters[_VALUES] = 0
+    status, amount = _read_entry(ctx, key) if is_present else (_OK, 0)
+    count = ctx.counters[_VALUES]
+    if status != _OK or ctx.slots[slot, LEVEL] != ROWS:
+        _expect(ctx, is_present)
         return status, amount
     if mask_slot == NO_SLOT and count == 0:
         return NO_VALUE, 0
     if mask_slot != NO_SLOT:
-        _expect(job, is_there == (count == 1))
+        _expect(ctx, is_present == (count == 1))
         store(
-            job.arena, columns.cell(job.slots, mask_slot, job.levels[ROWS, COUNT] - 1), np.uint8(count == 1)
+            ctx.arena, columns.cell(ctx.slots, mask_slot, ctx.levels[ROWS, COUNT] - 1), np.uint8(count == 1)
         )
     return SEVERAL_VALUES if count > 1 else _OK, 0
 
 
 @helper
-def _read_body(job: _Job, start: int, end: int) -> tuple[int, int, int]:
+def _read_body(ctx: _Context, start: int, end: int) -> tuple[int, int, int]:
     """Return (status, the key that it is about, amount)."""
-    job.counters[_ATTEMPT] += 1
-    job.counters[_PLAIN], job.counters[_MESSAGE_BYTES] = True, job.levels[ROWS, ITEM_BYTES] + end - start
-    status = TOO_LARGE if job.counters[_MESSAGE_BYTES] > job.limit_bytes else _note_entries(job, start, end)
+    ctx.counters[_ATTEMPT] += 1
+    ctx.counters[_CANONICAL], ctx.counters[_MESSAGE_BYTES] = True, ctx.levels[ROWS, ITEM_BYTES] + end - start
+    status = TOO_LARGE if ctx.counters[_MESSAGE_BYTES] > ctx.limit_bytes else _note_entries(ctx, start, end)
     if status != _OK:
         return status, NO_KEY, 0
-    for key in range(job.declared):
-        if job.keys[key, SLOT] != NO_SLOT:
-            status, amount = _read_key(job, key)
+    for key in range(ctx.declared):
+        if ctx.keys[key, SLOT] != NO_SLOT:
+            status, amount = _read_key(ctx, key)
             if status != _OK:
                 return status, key, amount
     return _OK, NO_KEY, 0
@@ -274,7 +285,7 @@ def index_keys(data: Bytes, keys: Ints, declared: int, table: Ints) -> None:
 @kernel
 def decode_bodies(
     bodies: tuple[Bytes, Ints, Ints, Ints],
-    batch: tuple[Bytes, Ints, Ints],
+    batch: BatchArrays,
     scratch: tuple[Ints, Ints, Ints, Ints],
     originals: Ints,
     declared: int,
@@ -284,23 +295,23 @@ def decode_bodies(
 ) -> tuple[int, int, int, int]:
     """A driver's Step. A fault's `where` is a key, or NO_KEY."""
     data, starts, ends, plans = bodies
-    job = _Job(data, *batch, *scratch, declared, limit_bytes)
+    ctx = _Context(data, *batch, *scratch, declared, limit_bytes)
     for body in range(first_body, len(starts)):
-        if job.counters[_BATCH_BYTES] >= limit_bytes:
+        if ctx.counters[_BATCH_BYTES] >= limit_bytes:
             return BATCH_FULL, body, 0, 0
         if plans[body] == SKIP:
             continue
-        columns.mark(job.levels)
-        row = job.levels[ROWS, COUNT]
-        job.levels[ROWS, COUNT] += 1
-        status, key, amount = _read_body(job, starts[body], ends[body])
+        columns.mark(ctx.levels)
+        row = ctx.levels[ROWS, COUNT]
+        ctx.levels[ROWS, COUNT] += 1
+        status, key, amount = _read_body(ctx, starts[body], ends[body])
         if status != _OK:
-            columns.roll_back(job.arena, job.slots, job.levels)
-            if status == NEEDS_ROOM:
-                return status, body, job.slots[job.keys[key, SLOT], LEVEL], amount
+            columns.roll_back(ctx.arena, ctx.slots, ctx.levels)
+            if status == NEEDS_CAPACITY:
+                return status, body, ctx.slots[ctx.keys[key, SLOT], LEVEL], amount
             failures[body, STATUS], failures[body, WHERE] = status, key
             continue
-        job.counters[_BATCH_BYTES] += job.counters[_MESSAGE_BYTES]
+        ctx.counters[_BATCH_BYTES] += ctx.counters[_MESSAGE_BYTES]
         originals[row, 0] = starts[body]
-        originals[row, 1] = ends[body] - starts[body] if job.counters[_PLAIN] else _NOT_PLAIN
+        originals[row, 1] = ends[body] - starts[body] if ctx.counters[_CANONICAL] else _NOT_CANONICAL
     return FINISHED, len(starts), 0, 0

@@ -4,9 +4,7 @@ import numpy as np
 
 from headrace.config import ApicurioConfig, TopicConfig
 from headrace.decode.format import SKIP
-from headrace.decode.framing.cursor import Cursor
-from headrace.decode.framing.prefixes import strip_prefixes
-from headrace.decode.framing.unframed import Unframed, WriterKey
+from headrace.decode.framing.unframed import ByteReader, Unframed, WriterKey, strip_prefixes
 from headrace.errors import Fault, Reason
 from headrace.messages import Messages
 
@@ -40,7 +38,7 @@ def unframe_apicurio(unframed: Unframed, messages: Messages, config: TopicConfig
 
 
 def _parse_prefix(prefix: bytes, config: ApicurioConfig) -> WriterKey:
-    cursor = Cursor(prefix, "the registry prefix")
+    cursor = ByteReader(prefix, "the registry prefix")
     if cursor.take(len(MAGIC)) != MAGIC:
         raise Fault(Reason.WRONG_FRAMING, "the first byte is not Apicurio's magic byte")
     return _key(cursor.take(config.id_bytes), config)

@@ -6,15 +6,13 @@ import numpy as np
 
 from headrace.config import TopicConfig
 from headrace.decode.format import SKIP
-from headrace.decode.framing.cursor import Cursor
-from headrace.decode.framing.prefixes import strip_prefixes
-from headrace.decode.framing.unframed import Unframed, WriterKey
+from headrace.decode.framing.unframed import ByteReader, Unframed, WriterKey, strip_prefixes
 from headrace.errors import Fault, Reason
-from headrace.features.places import MAX_NESTING
+from headrace.features.naming import MAX_NESTING
 from headrace.kernels.jit import Bytes, Ints, as_bytes, kernel
 from headrace.kernels.memory import load
 from headrace.kernels.varint import read_zigzag
-from headrace.messages import Messages, last_header
+from headrace.messages import Messages
 
 HEADER = "__value_schema_id"
 ID_MAGIC, GUID_MAGIC = 0, 1
@@ -24,7 +22,7 @@ ID_BYTES, GUID_BYTES = 4, 16
 def unframe_confluent(unframed: Unframed, messages: Messages, config: TopicConfig) -> None:
     bodies, has_indexes = unframed.bodies, config.format == "protobuf"
     parse = partial(_parse, has_indexes=has_indexes)
-    named_by_header = _group_by_header(messages, bodies.plans) if any(messages.headers) else {}
+    named_by_header = _group_by_header(messages, bodies.plans)
     for members in named_by_header.values():
         bodies.plans[members] = SKIP
 
@@ -41,14 +39,14 @@ def unframe_confluent(unframed: Unframed, messages: Messages, config: TopicConfi
 
 def _group_by_header(messages: Messages, plans: Ints) -> dict[bytes, list[int]]:
     members: dict[bytes, list[int]] = {}
-    for index, (headers, plan) in enumerate(zip(messages.headers, plans.tolist(), strict=True)):
-        if headers and plan != SKIP and (header := last_header(headers, HEADER)) is not None:
+    for index, header in messages.header_values(HEADER):
+        if plans[index] != SKIP:
             members.setdefault(header, []).append(index)
     return members
 
 
 def _parse(prefix: bytes, has_indexes: bool) -> WriterKey:
-    cursor = Cursor(prefix, "the registry prefix")
+    cursor = ByteReader(prefix, "the registry prefix")
     (magic,) = cursor.take(1)
     if magic not in (ID_MAGIC, GUID_MAGIC):
         raise Fault(Reason.WRONG_FRAMING, "the first byte is not Confluent's magic byte")
@@ -61,7 +59,7 @@ def _parse(prefix: bytes, has_indexes: bool) -> WriterKey:
     )
 
 
-def _message_indexes(cursor: Cursor) -> tuple[int, ...]:
+def _message_indexes(cursor: ByteReader) -> tuple[int, ...]:
     count = cursor.long()
     indexes = tuple(cursor.long() for _ in range(count)) if 0 <= count <= MAX_NESTING else (-1,)
     if any(index < 0 for index in indexes):

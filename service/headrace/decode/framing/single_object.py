@@ -3,9 +3,7 @@
 import numpy as np
 
 from headrace.config import TopicConfig
-from headrace.decode.framing.cursor import Cursor
-from headrace.decode.framing.prefixes import strip_prefixes
-from headrace.decode.framing.unframed import Unframed, WriterKey
+from headrace.decode.framing.unframed import ByteReader, Unframed, WriterKey, strip_prefixes
 from headrace.errors import Fault, Reason
 from headrace.messages import Messages
 
@@ -18,7 +16,7 @@ def unframe_single_object(unframed: Unframed, messages: Messages, config: TopicC
 
 
 def _parse(prefix: bytes) -> WriterKey:
-    cursor = Cursor(prefix, "the single-object prefix")
+    cursor = ByteReader(prefix, "the single-object prefix")
     if cursor.take(len(MARKER)) != MARKER:
         raise Fault(Reason.WRONG_FRAMING, "it does not start with the single-object marker C3 01")
     return WriterKey("fingerprint", cursor.take(_FINGERPRINT_BYTES))

@@ -9,7 +9,6 @@ from headrace.decode.framing.confluent import unframe_confluent
 from headrace.decode.framing.container import unframe_containers
 from headrace.decode.framing.single_object import unframe_single_object
 from headrace.decode.framing.unframed import Unframed, WriterKey
-from headrace.kernels.jit import Ints
 from headrace.messages import Messages
 
 
@@ -26,15 +25,10 @@ _FRAMINGS = {
 }
 
 
-def unframe(messages: Messages, config: TopicConfig) -> tuple[Unframed, Ints, Ints]:
-    """Also return the indexes of the tombstones, and the size of each value."""
-    try:
-        bodies, tombstones = Bodies.join(messages.values), []  # type: ignore[arg-type]
-    except TypeError:  # Quicker than looking through every batch for a None.
-        bodies = Bodies.join([value or b"" for value in messages.values])
-        tombstones = [index for index, value in enumerate(messages.values) if value is None]
-        bodies.plans[tombstones] = SKIP
-    sizes = bodies.ends - bodies.starts
+def unframe(messages: Messages, config: TopicConfig) -> Unframed:
+    messages = messages.compact()
+    plans = np.where(messages.is_tombstone, SKIP, 0)
+    bodies = Bodies(messages.data, messages.starts.copy(), messages.ends, plans, np.ones_like(plans))
     unframed = Unframed(bodies, bodies.reject_oversized(config.limits))
     _FRAMINGS[config.framing](unframed, messages, config)
-    return unframed, np.array(tombstones, np.int64), sizes
+    return unframed

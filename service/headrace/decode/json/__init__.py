@@ -1,1 +1,1 @@
-"""JSON: msgspec parses each message, and columns are gathered a field at a time."""
+"""JSON: msgspec parses each message, and columns are filled one field at a time."""

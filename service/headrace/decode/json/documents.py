@@ -1,26 +1,28 @@
-"""The schema documents that type a JSON topic, in either language."""
+"""The schema of a JSON topic, which is either a JSON Schema or an Avro schema."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.files import read_schema_files, reader_file
-from headrace.decode.avro.parse import parse_schema
-from headrace.decode.avro.render import render
-from headrace.decode.format import MAX_SCHEMA_BYTES, SchemaSource, read_schema_text
-from headrace.decode.json.avro_schema import shape_of_avro_schema
-from headrace.decode.json.json_schema import ANY_VALUE, shape_of_json_schema
-from headrace.decode.json.shapes import Shape
+from headrace.decode.avro.schema import parse_schema, render
+from headrace.decode.format import SchemaSource, check_schema_size, read_schema_text
+from headrace.decode.json.json_schema import allows_anything, parse_json_schema
+from headrace.decode.types import Field, Type, branch_types, decimal_of, descendants, features_of
 from headrace.errors import SchemaError
-from headrace.text import byte_size
 
 _VERSION = 1
 _ONLY_IN_AVRO = ("record", "enum", "fixed", "map")
 
 
-class Documents(msgspec.Struct, frozen=True):
+class SchemaDocuments(msgspec.Struct, frozen=True):
+    """A schema's text with all that it refers to. Datasets store these fields as JSON."""
+
     is_avro: bool
     text: str
     references: tuple[tuple[str, str], ...] = ()
@@ -29,25 +31,25 @@ class Documents(msgspec.Struct, frozen=True):
     version: int = _VERSION
 
     @classmethod
-    def from_source(cls, source: SchemaSource) -> "Documents":
-        return cls(_is_avro(_parse("the schema", source.text)), source.text, source.references)
+    def from_source(cls, source: SchemaSource) -> "SchemaDocuments":
+        return cls(_is_avro(_load_json("the schema", source.text)), source.text, source.references)
 
     @classmethod
-    def from_paths(cls, paths: Sequence[Path], message_type: str | None) -> "Documents":
+    def from_paths(cls, paths: Sequence[Path], message_type: str | None) -> "SchemaDocuments":
         """Among JSON Schemas, the last file is the one for messages."""
         main = paths[-1]
-        if main.suffix == ".avsc" or main.is_dir() or _is_avro(_parse(str(main), read_schema_text(main))):
+        if main.suffix == ".avsc" or main.is_dir() or _is_avro(_load_json(str(main), read_schema_text(main))):
             return cls(True, render(reader_file(read_schema_files(paths), message_type).schema))
         references = tuple((path.name, read_schema_text(path)) for path in paths[:-1])
         documents = cls(False, read_schema_text(main), references, main.name)
-        if documents.shape() == ANY_VALUE:
+        if allows_anything(documents.parse()):
             raise SchemaError(
                 f"{main} gives no `type` or `properties`. Is it a message, and not a JSON Schema?"
             )
         return documents
 
     @classmethod
-    def from_text(cls, text: str) -> "Documents":
+    def from_text(cls, text: str) -> "SchemaDocuments":
         if msgspec.json.decode(text)["version"] > _VERSION:
             raise SchemaError("the dataset's JSON schema was stored by a newer Headrace")
         return msgspec.json.decode(text, type=cls)
@@ -59,20 +61,43 @@ class Documents(msgspec.Struct, frozen=True):
     def source(self) -> SchemaSource:
         return SchemaSource(self.text, self.references)
 
-    def shape(self, open_enums: bool = False) -> Shape:
+    def parse(self) -> Type:
         if self.is_avro:
-            return shape_of_avro_schema(parse_schema(self.source), open_enums)
+            return _parse_avro(self.source)
         named = [*self.references, (self.name, self.text)]
-        if sum(len(text) for _, text in named) > MAX_SCHEMA_BYTES:
-            raise SchemaError(f"the schema is past the limit of {byte_size(MAX_SCHEMA_BYTES)}")
-        return shape_of_json_schema([(name, _parse(name or "the schema", text)) for name, text in named])
+        check_schema_size(text for _, text in named)
+        return parse_json_schema([(name, _load_json(name or "the schema", text)) for name, text in named])
 
 
-def _parse(name: str, text: str) -> Any:
+def _load_json(name: str, text: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise SchemaError(f"{name}: {error}") from None
+
+
+def _parse_avro(source: SchemaSource) -> Type:
+    """An Avro schema here describes plain JSON, in which a union's value does not name its branch."""
+    schema = parse_schema(source)
+    features_of(schema)  # It holds the schema to the limits, before anything is expanded.
+    for field in descendants(schema):
+        if isinstance(field, Field) and encode_default(field) is not None:
+            field.json_default = _json_default(field)
+    return schema
+
+
+def _json_default(field: Field) -> Any:
+    """A default is written as a message would be, except for decimals and for numbers such as "NaN"."""
+    default = field.default
+    if not isinstance(default, str):
+        return default
+    first = branch_types(field.type)[0]
+    with suppress(ValueError):  # It belongs to a later branch.
+        if decimal := decimal_of(first):
+            return float(f"{int.from_bytes(default.encode('latin-1'), signed=True)}e-{decimal.scale}")
+        if first.kind in ("float", "double") and not math.isfinite(float(default)):
+            return float(default)
+    return default
 
 
 def _is_avro(document: Any) -> bool:

@@ -4,12 +4,13 @@ import base64
 import importlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from confluent_kafka.schema_registry.confluent import meta_pb2
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -29,16 +30,16 @@ _PROTOC = "protoc --include_imports --descriptor_set_out=FILE"
 _BUILT_IN = re.compile(r"(google/protobuf|google/type|confluent|confluent/types?)/\w+\.proto")
 
 
-class Files:
+class ProtoFiles:
     """Some .proto files with all that they import. The last one is the main one."""
 
-    def __init__(self, files: Iterable[FileDescriptorProto], spare: "Files | None" = None) -> None:
-        """An import that is not among the files is looked for in `spare`."""
+    def __init__(self, files: Iterable[FileDescriptorProto], fallback: "ProtoFiles | None" = None) -> None:
+        """An import that is not among the files is looked for in `fallback`."""
         given = {file.name: file for file in files}
         if not given:
             raise SchemaError("the descriptor set holds no file")
         self._main = given[next(reversed(given))]
-        others = {file.name: file for file in spare._files} if spare else None
+        others = {file.name: file for file in fallback._files} if fallback else None
         self._files: list[FileDescriptorProto] = _with_imports(given, others)
         if sum(file.ByteSize() for file in self._files) > MAX_SCHEMA_BYTES:
             raise SchemaError(f"the descriptors are past the limit of {byte_size(MAX_SCHEMA_BYTES)}")
@@ -54,8 +55,8 @@ class Files:
         return cls(file for path in paths for file in _read_set(path))
 
     @classmethod
-    def from_source(cls, source: SchemaSource, spare: "Files | None" = None) -> Self:
-        return cls(parse_source(source), spare)
+    def from_source(cls, source: SchemaSource, fallback: "ProtoFiles | None" = None) -> Self:
+        return cls(parse_source(source), fallback)
 
     def top_level_names(self) -> list[str]:
         return [self._qualified(message.name) for message in self._main.message_type]
@@ -84,7 +85,7 @@ class Files:
         return self.by_name(self._qualified(".".join(path)))
 
     def source(self, message: Descriptor) -> SchemaSource:
-        """The type as a registry would be given it."""
+        """The type's file and its imports, in the form in which a producer registers them."""
         by_name = {file.name: file for file in self._files}
         own = by_name[message.file.name]
         imported = _with_imports({own.name: own}, by_name)[:-1]
@@ -177,3 +178,19 @@ def _built_in(name: str, importer: str) -> FileDescriptorProto:
             module = importlib.import_module(package + name.removesuffix(".proto").replace("/", ".") + "_pb2")
             return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
     raise SchemaError(f"{importer} imports {name}, which is missing. For a file, use `{_PROTOC}`")
+
+
+_FIELD_META: Any = meta_pb2.field_meta  # type: ignore[attr-defined]
+
+
+def tagged_fields(source: SchemaSource) -> Iterator[tuple[str, list[str]]]:
+    for file in parse_source(source):
+        yield from _fields(file.message_type)
+
+
+def _fields(messages: Iterable[DescriptorProto]) -> Iterator[tuple[str, list[str]]]:
+    for message in messages:
+        if not message.options.map_entry:
+            for field in message.field:
+                yield str(field.name), list(field.options.Extensions[_FIELD_META].tags)
+            yield from _fields(message.nested_type)

@@ -4,6 +4,7 @@ It keeps what decides how a message is read or written. Services, extensions and
 Type names are left as they are written: the descriptor pool resolves them, and refuses what is invalid.
 """
 
+import re
 from typing import Any
 
 from confluent_kafka.schema_registry.confluent import meta_pb2
@@ -12,10 +13,19 @@ from google.protobuf.descriptor_pb2 import DescriptorProto, Edition, EnumDescrip
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 
 from headrace.decode.format import MAX_SCHEMA_BYTES
-from headrace.decode.protobuf.tokens import Tokens
 from headrace.errors import SchemaError
-from headrace.features.places import MAX_NESTING
+from headrace.features.naming import MAX_NESTING
 from headrace.text import byte_size
+
+_TOKEN = re.compile(
+    r"""[\s\ufeff]+ | //[^\n]* | /\*.*?\*/
+    | ( "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+'
+        | \.?\d[\d.]*+[eE][-+]\d+ | [\w.]+ | /\*.* | ["'].* | . )""",
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_NAME = re.compile(r"\.?[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_CLOSING = {"{": "}", "[": "]", "(": ")"}
+_MAX_SHOWN_CHARS = 30
 
 _SCALARS = {
     name.removeprefix("TYPE_").lower(): number
@@ -30,15 +40,91 @@ _VISIBILITIES = ("export", "local")
 _NUMBER_RANGE = range(-(2**31), 2**31)
 
 
+class _Tokenizer:
+    """Splits .proto text into words, numbers, strings and punctuation."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._matches = (match for match in _TOKEN.finditer(text) if match[1])
+        self._position = 0
+        self.next = ""
+        """The token that `take` will give. It is empty at the end."""
+        self._advance()
+
+    def take(self) -> str:
+        if not (token := self.next):
+            raise self.error("more")
+        self._advance()
+        return token
+
+    def accept(self, token: str) -> bool:
+        """Take the next token if it is this one."""
+        return self.next == token and bool(self.take())
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.error(repr(token))
+
+    def name(self) -> str:
+        """A name may hold dots, and a line may break after one."""
+        name = self.take() if self.next.endswith(".") else ""
+        if not _NAME.fullmatch(name + self.next):
+            raise self.error("a name")
+        return name + self.take()
+
+    def integer(self) -> int:
+        sign = -1 if self.accept("-") else 1
+        if not re.fullmatch(r"0[xX][\da-fA-F]{1,16}|0[0-7]{0,22}|[1-9]\d{0,19}", self.next):
+            raise self.error("a whole number")
+        digits = self.take()
+        return sign * int(digits, 8 if digits.isdigit() and digits.startswith("0") else 0)
+
+    @property
+    def at_string(self) -> bool:
+        return len(self.next) > 1 and self.next[0] in "\"'" and self.next[0] == self.next[-1]
+
+    def string(self) -> bytes:
+        """Strings that follow each other are one."""
+        if not self.at_string:
+            raise self.error("a string")
+        parts = []
+        while self.at_string:
+            parts.append(text_encoding.CUnescape(self.take()[1:-1]))
+        return b"".join(parts)
+
+    def until(self, *ends: str) -> list[str]:
+        """Take the tokens before the first of `ends` that is outside all brackets."""
+        taken: list[str] = []
+        closing: list[str] = []
+        while closing or self.next not in ends:
+            if not self.next:
+                raise self.error(repr(closing[-1] if closing else ends[0]))
+            taken.append(token := self.take())
+            if token in _CLOSING:
+                closing.append(_CLOSING[token])
+            elif closing and token == closing[-1]:
+                closing.pop()
+        return taken
+
+    def error(self, expected: str) -> SchemaError:
+        line = self._text.count("\n", 0, self._position) + 1
+        found = repr(self.next[:_MAX_SHOWN_CHARS]) if self.next else "the end"
+        return SchemaError(f"line {line}: expected {expected}, and found {found}")
+
+    def _advance(self) -> None:
+        match = next(self._matches, None)
+        self.next, self._position = (match[1], match.start()) if match else ("", len(self._text))
+
+
 def parse_proto(text: str) -> FileDescriptorProto:
     """Raises SchemaError with the line, or ValueError for a string that has a bad escape."""
     if len(text) > MAX_SCHEMA_BYTES:
         raise SchemaError(f"as text, is past the limit of {byte_size(MAX_SCHEMA_BYTES)}")
-    return _Parser(Tokens(text)).parse()
+    return _ProtoParser(_Tokenizer(text)).parse()
 
 
-class _Parser:
-    def __init__(self, tokens: Tokens) -> None:
+class _ProtoParser:
+    def __init__(self, tokens: _Tokenizer) -> None:
         self._tokens = tokens
         self._file = FileDescriptorProto()
         self._depth = 0
@@ -153,7 +239,7 @@ class _Parser:
         return field
 
     def _name_and_number(self, target: Any) -> None:
-        """Of a field or an enum's value, with the options in brackets that follow."""
+        """Parse `name = number [options]`, for a field or an enum's value."""
         tokens = self._tokens
         target.name = tokens.name()
         tokens.expect("=")
@@ -193,11 +279,11 @@ class _Parser:
                 try:
                     text_format.Merge(f"{' { '.join(path)}: {value}{' }' * (len(path) - 1)}", target.options)
                 except (text_format.ParseError, RecursionError):
-                    if path[0] in _KEPT_OPTIONS:  # Confluent's tags only word a warning.
+                    if path[0] in _KEPT_OPTIONS:  # Confluent's tags are used only for a warning.
                         raise tokens.error(f"a valid value for {name} before this") from None
 
     def _default(self, field: Field) -> str:
-        """As a descriptor spells it."""
+        """The default's text, in the form that a descriptor holds."""
         tokens = self._tokens
         if tokens.at_string and not field.type_name:
             value = tokens.string()
@@ -221,7 +307,7 @@ def _set_type(field: Field, name: str) -> None:
 
 
 def _kept_option_path(name: str) -> list[str]:
-    """The option's place as the text format names it, or nothing for one that is passed over."""
+    """The option's path as the text format names it, or nothing for one that is passed over."""
     extension, _, inside = name.lstrip("(.").partition(")")
     if extension == _FIELD_META:
         return [f"[{extension}]", *filter(None, inside.split("."))]

@@ -6,12 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from headrace.features.batch import Batch
+from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, FeatureSet, Level
-from headrace.features.layout import Layout
 from headrace.features.statistics import kernel
-from headrace.features.statistics.distribution import Distribution, Elements
-from headrace.features.statistics.summary import Statistics
+from headrace.features.statistics.summary import Distribution, Elements, Statistics
 from headrace.kernels.columns import FLOAT32, FLOAT64, KIND, NO_SLOT, SPLITS_SLOT
 from headrace.kernels.jit import Ints
 
@@ -20,7 +18,7 @@ MAX_ELEMENTS = 4096
 
 
 class Accumulator:
-    """Masks get no statistics of their own: they are what counts the nulls."""
+    """Running statistics for each feature. Masks get none of their own: they are used to count the nulls."""
 
     def __init__(self, features: FeatureSet) -> None:
         self._plan = _plan(features)
@@ -36,11 +34,10 @@ class Accumulator:
     def add(self, batch: Batch, rows: range | Ints | None = None) -> None:
         """Add all of a batch's rows, or those given. It must have this accumulator's features."""
         rows = range(len(batch)) if rows is None else rows
-        rows = (
-            np.arange(rows.start, rows.stop, rows.step)
-            if isinstance(rows, range)
-            else np.array(rows, np.int64)
-        )
+        if isinstance(rows, range):
+            rows = np.arange(rows.start, rows.stop, rows.step)
+        else:
+            rows = np.array(rows, np.int64)
         if len(batch.slots) != self._plan.slot_count:
             raise ValueError("the batch has other features than the accumulator")
         tables, totals = (batch.arena, batch.slots, batch.levels), (self._counts, self._reals, self._elements)
@@ -59,11 +56,8 @@ class Accumulator:
 
     def _distribution(self, column: int) -> Distribution:
         counts, (low, high, total, squares) = self._counts[column].tolist(), self._reals[column].tolist()
-        finite, nulls, infinities = (
-            sum(counts[: kernel.BINS]),
-            counts[kernel.NULLS],
-            counts[kernel.INFINITIES],
-        )
+        finite = sum(counts[: kernel.BINS])
+        nulls, infinities = counts[kernel.NULLS], counts[kernel.INFINITIES]
         gaps = (nulls, counts[kernel.CELLS] - finite - nulls - infinities, infinities)
         if not finite:
             return Distribution(*gaps)
@@ -89,7 +83,7 @@ class Accumulator:
             return Elements(counts, np.nan_to_num(origins) + distances, variances)
 
 
-class _Plan:
+class _ColumnPlan:
     """The kernel's columns: the features that are not masks, then the arrays."""
 
     def __init__(self, features: FeatureSet) -> None:
@@ -106,14 +100,8 @@ class _Plan:
         for feature in values:
             size = math.prod(feature.shape) if feature.shape and feature.dtype != DType.BYTES else 0
             size = size if size <= MAX_ELEMENTS else 0
-            rows.append(
-                (
-                    features.index(feature.name),
-                    *_mask(features, feature.mask, feature.levels),
-                    first_element,
-                    size,
-                )
-            )
+            mask = _mask(features, feature.mask, feature.levels)
+            rows.append((features.index(feature.name), *mask, first_element, size))
             first_element += size
         for index, level in enumerate(features.levels, 1):
             rows.append((layout.levels[index, SPLITS_SLOT], *_mask(features, level.mask, outer[level]), 0, 0))
@@ -124,11 +112,11 @@ class _Plan:
         self.array_names = [level.name for level in features.levels]
 
 
-_plan = lru_cache(maxsize=64)(_Plan)
+_plan = lru_cache(maxsize=64)(_ColumnPlan)
 
 
 def _mask(features: FeatureSet, own_mask: str | None, arrays: Sequence[Level]) -> tuple[int, int]:
-    """(slot, span) of the mask that marks nulls. An outer mask reaches in through arrays of fixed size."""
+    """Return (slot, span) of the mask that marks nulls. An outer mask applies through fixed-size arrays."""
     mask, span = own_mask, 1
     for array in reversed(arrays):
         if mask is not None or array.size is None:

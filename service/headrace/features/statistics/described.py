@@ -1,21 +1,26 @@
-"""Statistics as users see them: one object for each feature."""
+"""Statistics as users see them: one object for each feature, and each one's last few minutes, for metrics."""
 
 import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from headrace.errors import HeadraceError
+from headrace.features.batch import Batch
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.features.statistics.distribution import Distribution, Histogram
+from headrace.features.statistics.accumulator import Accumulator
 from headrace.features.statistics.kernel import Reals
-from headrace.features.statistics.summary import Statistics
+from headrace.features.statistics.summary import Distribution, Histogram, Statistics
 
 
 @dataclass(frozen=True)
 class Lengths:
-    """Of arrays, or of bytes. Nulls have no length."""
+    """Statistics of the lengths of arrays, or of bytes values. Nulls have no length."""
 
     count: int
     nulls: int
@@ -28,7 +33,10 @@ class Lengths:
 
 @dataclass(frozen=True, eq=False)
 class FeatureStatistics:
-    """`count` leaves out nulls. From `min` to `histogram`, NaN and infinities are left out too."""
+    """The statistics of one feature's values.
+
+    `count` leaves out nulls. The fields from `min` to `histogram` also leave out NaN and infinities.
+    """
 
     name: str
     count: int
@@ -44,7 +52,7 @@ class FeatureStatistics:
     element_mean: Reals | None = field(repr=False)
     element_variance: Reals | None = field(repr=False)
     lengths: tuple[Lengths, ...]
-    """Of each array around the feature, outermost first."""
+    """The lengths of each array around the feature, outermost first."""
     byte_lengths: Lengths | None
 
     @property
@@ -62,7 +70,7 @@ class FeatureStatistics:
 
 
 def describe(statistics: Statistics, features: FeatureSet) -> dict[str, FeatureStatistics]:
-    """Every feature but the masks, in schema order."""
+    """Return the statistics of every feature but the masks, in schema order."""
     return {feature.name: _describe(statistics, feature) for feature in features if not feature.is_mask}
 
 
@@ -82,26 +90,69 @@ def _describe(statistics: Statistics, feature: Feature) -> FeatureStatistics:
         mean=numbers.mean,
         variance=numbers.variance,
         histogram=numbers.histogram,
-        element_mean=_shaped(feature, values, "means"),
-        element_variance=_shaped(feature, values, "variances"),
+        element_mean=_element_moment(feature, values, "means"),
+        element_variance=_element_moment(feature, values, "variances"),
         lengths=tuple(map(_lengths, arrays)),
         byte_lengths=_lengths(values) if feature.dtype == DType.BYTES else None,
     )
 
 
 def _null_ratio(feature: Feature, values: Distribution, arrays: list[Distribution]) -> float:
-    """A null array of free length holds no values, yet it is missing data all the same."""
+    """Count null variable-length arrays too: they hold no values, but they are missing data."""
     unpadded = [array for level, array in zip(feature.levels, arrays, strict=True) if level.size is None]
     if not unpadded:
         return values.null_ratio
     return 1 - math.prod(1 - each.null_ratio for each in (*unpadded, values))
 
 
-def _shaped(feature: Feature, values: Distribution, moment: str) -> Reals | None:
+def _element_moment(feature: Feature, values: Distribution, moment: str) -> Reals | None:
     if values.elements is None or feature.shape is None:
         return None
     return np.where(values.elements.counts, getattr(values.elements, moment), np.nan).reshape(feature.shape)
 
 
-def _lengths(of: Distribution) -> Lengths:
-    return Lengths(of.count, of.nulls, of.min, of.max, of.mean, of.variance, of.histogram)
+def _lengths(sizes: Distribution) -> Lengths:
+    return Lengths(
+        sizes.count, sizes.nulls, sizes.min, sizes.max, sizes.mean, sizes.variance, sizes.histogram
+    )
+
+
+SAMPLE_ROWS = 32
+PERIOD_SECONDS = 60
+PERIODS = 5
+
+
+class RecentStatistics:
+    """Looks at a few random rows of each batch. One thread may add while another reads."""
+
+    def __init__(self, features: FeatureSet, clock: Callable[[], float] = time.monotonic) -> None:
+        self._features, self._clock = features, clock
+        self._random = np.random.default_rng(0)
+        self._lock = threading.Lock()
+        self._ended: deque[Statistics] = deque(maxlen=PERIODS - 1)
+        self._current, self._period = Accumulator(features), self._period_now()
+
+    def add(self, batch: Batch) -> None:
+        size = len(batch)
+        rows = self._random.integers(size, size=SAMPLE_ROWS) if size > SAMPLE_ROWS else None
+        with self._lock:
+            self._advance()
+            self._current.add(batch, rows)
+
+    def read(self) -> dict[str, tuple[float, float | None]]:
+        """(null ratio, mean) by feature, or nothing if no row is recent. Only finite numbers have a mean."""
+        with self._lock:
+            self._advance()
+            periods = [*self._ended, self._current.result()]
+        window = Statistics.merge(periods)
+        described = describe(window, self._features) if window.rows else {}
+        return {name: (each.null_ratio, each.mean) for name, each in described.items()}
+
+    def _period_now(self) -> int:
+        return int(self._clock() // PERIOD_SECONDS)
+
+    def _advance(self) -> None:
+        if passed := self._period_now() - self._period:
+            self._ended.append(self._current.result())
+            self._ended.extend([Statistics()] * min(passed - 1, PERIODS))
+            self._current, self._period = Accumulator(self._features), self._period + passed

@@ -9,7 +9,7 @@ def _read(*names: str) -> str:
     return "\n".join(files(__name__).joinpath(name).read_text(encoding="utf-8") for name in names)
 
 
-def _fingerprint(source: str) -> str:
+def _csp_hash(source: str) -> str:
     return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
 
 
@@ -18,6 +18,6 @@ _SCRIPT = _read("format.js", "chart.js", "page.js")
 
 PAGE = _read("page.html").replace("/* style */", _STYLE).replace("/* script */", _SCRIPT).encode()
 CONTENT_POLICY = (
-    f"default-src 'none'; style-src {_fingerprint(_STYLE)}; script-src {_fingerprint(_SCRIPT)}; "
+    f"default-src 'none'; style-src {_csp_hash(_STYLE)}; script-src {_csp_hash(_SCRIPT)}; "
     "connect-src 'self'; img-src data:"
 )

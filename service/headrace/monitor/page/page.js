@@ -23,9 +23,9 @@ function currentRate(status, total) {
   return status.now - time > RATE_SAMPLES ? 0 : rate; // A loop that is stuck takes no samples.
 }
 
-function showVerdict(tone, words) {
-  byId("verdict").className = tone;
-  update(byId("verdict"), [new Text(words)]);
+function showHealth(tone, words) {
+  byId("health").className = tone;
+  update(byId("health"), [new Text(words)]);
   document.title = `${words} · Headrace`;
 }
 
@@ -144,8 +144,8 @@ function topicSection(topic, status) {
 
 function show(status) {
   const worst = status.problems[0]?.severity;
-  if (worst in VERDICTS) showVerdict(worst, VERDICTS[worst]);
-  else showVerdict(status.phase in PHASES ? "notice" : "healthy", PHASES[status.phase] ?? "Healthy");
+  if (worst in VERDICTS) showHealth(worst, VERDICTS[worst]);
+  else showHealth(status.phase in PHASES ? "notice" : "healthy", PHASES[status.phase] ?? "Healthy");
   document.querySelector("main").hidden = false;
   update(byId("about"), [new Text(`Version ${status.version}, up for ${duration(status.now - status.started_at)}`)]);
   update(byId("problems"), status.problems.map(problemCard));
@@ -157,7 +157,7 @@ function show(status) {
 
 function showUnreachable() {
   const advice = "It has stopped, or the network is in the way. The figures below are the last that it sent.";
-  showVerdict("failing", "Not answering");
+  showHealth("failing", "Not answering");
   update(byId("problems"), [problemCard({ severity: "failing", title: "Headrace is not answering", advice })]);
 }
 

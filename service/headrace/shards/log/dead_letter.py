@@ -2,8 +2,7 @@
 
 import msgspec
 
-from headrace.chunked.assembler import Bad
-from headrace.messages import NO_TIMESTAMP, Messages
+from headrace.messages import NO_TIMESTAMP, BadMessages
 from headrace.text import printable
 
 
@@ -25,19 +24,19 @@ class DeadLetter(msgspec.Struct, frozen=True):
     headers: list[Header]
 
 
-def encode_dead_letters(bad: Bad) -> bytes:
-    headers = Messages([message for message, _ in bad]).headers
-    letters = [
-        DeadLetter(
-            partition=message.partition() or 0,
-            offset=message.offset() or 0,
-            timestamp=None if (timestamp := message.timestamp()[1]) == NO_TIMESTAMP else timestamp,
-            reason=fault.reason,
-            detail=printable(fault.detail),
-            key=message.key(),
-            value=message.value(),
-            headers=[Header(*header) for header in its_headers] if its_headers else [],
-        )
-        for (message, fault), its_headers in zip(bad, headers, strict=True)
-    ]
+def encode_dead_letters(bad: BadMessages) -> bytes:
+    messages, distinct = bad.messages, set(bad.faults)
+    reasons = {fault: fault.reason.value for fault in distinct}
+    details = {fault: printable(fault.detail) for fault in distinct}
+    letters = map(
+        DeadLetter,
+        messages.partitions.tolist(),
+        messages.offsets.tolist(),
+        [None if each == NO_TIMESTAMP else each for each in messages.timestamps_ms.tolist()],
+        map(reasons.__getitem__, bad.faults),
+        map(details.__getitem__, bad.faults),
+        messages.keys.tolist(),
+        messages.values,
+        [[Header(*header) for header in headers] if headers else [] for headers in messages.headers.tolist()],
+    )
     return msgspec.json.Encoder().encode_lines(letters)

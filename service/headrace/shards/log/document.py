@@ -10,7 +10,7 @@ from headrace.text import printable
 
 FORMAT = 1
 """What is written, so that the first release can still open a dataset that needs no more."""
-REWIND_FORMAT = NEWEST_FORMAT = 2
+REWIND_FORMAT = PARQUET_FORMAT = NEWEST_FORMAT = 2
 
 
 class Document(msgspec.Struct, frozen=True, kw_only=True):

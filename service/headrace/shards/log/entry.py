@@ -11,6 +11,7 @@ from headrace.chunked.state import ChunkState
 from headrace.errors import DamagedFile
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.log.document import Document
+from headrace.sink import EpochSpans
 
 NO_STATISTICS = msgspec.Raw(b"null")
 
@@ -18,8 +19,6 @@ NO_STATISTICS = msgspec.Raw(b"null")
 _PARTS = r"(/[\w=-][\w=.-]*)+\Z"
 PublishedPath = Annotated[str, msgspec.Meta(pattern=rf"\A(data|dead-letters){_PARTS}")]
 StagedPath = Annotated[str, msgspec.Meta(pattern=rf"\A_staging{_PARTS}")]
-
-EpochSpans = tuple[tuple[int, int, int], ...]
 
 _MERGED_AT_ONCE = 32
 _HINT = re.compile(r"headrace/1 dataset=(\w+) seq=(\d+)")
@@ -64,7 +63,7 @@ class Entry(Document, frozen=True, kw_only=True):
     """Until the partition's first non-empty entry, the features file whose `start` gave the offset."""
     skipped: dict[str, int] = {}  # noqa: RUF012 - msgspec copies an empty default.
     gaps: tuple[tuple[int, int], ...] = ()
-    """Stretches that Kafka deleted while the dataset still needed them, as (first, next) offsets."""
+    """Offsets that Kafka deleted while the dataset still needed them, as (first, next) offsets."""
     leader_epochs: EpochSpans = ()
     """The latest leader epochs that were read, as (epoch, first, next), and the most recent last."""
     rewound_from: int | None = None

@@ -18,6 +18,10 @@ def features_file(number: int) -> str:
     return f"{FEATURES}/{number:05}.json"
 
 
+def time_types_file(number: int) -> str:
+    return f"{FEATURES}/{number:05}-times.json"
+
+
 def log_folder(partition: int) -> str:
     return f"{LOG}/{partition:05}"
 
@@ -39,7 +43,7 @@ def staging_folder(partition: int) -> str:
 
 
 def new_staged(partition: int, seq: int) -> str:
-    """A name that nobody else has. Settling entry `seq` deletes it, unless the entry names it."""
+    """A name that nobody else has. Publishing entry `seq` deletes it, unless the entry names it."""
     return f"{staging_folder(partition)}/{seq:010}-{uuid.uuid4().hex}.tmp"
 
 

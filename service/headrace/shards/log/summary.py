@@ -1,4 +1,4 @@
-"""A stretch of a partition's log in one file, so that readers need not open every entry."""
+"""A block of entries of a partition's log in one file, so that readers need not open every entry."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any, Self
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
-from headrace.config import Compression, SplitsConfig
+from headrace.config import Compression, FileFormat, SplitsConfig
 from headrace.errors import DamagedFile
-from headrace.features.feature import FeatureSet, ReaderSchema
+from headrace.features.feature import FeatureSet, LogicalType, ReaderSchema
 from headrace.shards.log import paths
 from headrace.shards.log.document import Document, read_document
 from headrace.shards.stores.store import Store
@@ -48,13 +49,21 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
     schema: StoredSchema | None = None
     """None while the schema is waiting for the topic's first good message."""
     features: list[dict[str, Any]] = []  # noqa: RUF012 - msgspec copies an empty default.
+    file_format: FileFormat | UnsetType = UNSET
+    """Left out for TFRecord."""
+    logical_types: dict[str, LogicalType] | UnsetType = UNSET
+    """By source. They are the types of Parquet's columns. For TFRecord, `History` reads TimeTypes into it."""
+
+    @property
+    def shard_format(self) -> FileFormat:
+        return self.file_format or "tfrecord"
 
     @cached_property
     def reader(self) -> ReaderSchema | None:
         if self.schema is None:
             return None
         try:
-            features = FeatureSet.from_json(self.features)
+            features = FeatureSet.from_json(self.features).with_logical_types(self.logical_types or {})
         except (KeyError, TypeError, ValueError):
             raise DamagedFile(f"{paths.features_file(self.number)} is damaged: bad `features`") from None
         return ReaderSchema(self.schema.format, self.schema.text, self.schema.inferred, features)
@@ -62,6 +71,12 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
     @property
     def splits_config(self) -> SplitsConfig | None:
         return SplitsConfig(by=self.splits.by, fractions=self.splits.fractions) if self.splits else None
+
+
+class TimeTypes(Document, frozen=True, kw_only=True):
+    """Beside a TFRecord dataset's features file, since an Avro schema's stored text does not mark times."""
+
+    logical_types: dict[str, LogicalType]
 
 
 class Begun(Document, frozen=True, kw_only=True):
@@ -87,9 +102,17 @@ class History:
             base = read_document(store, paths.BEGUN, Begun).base
         except FileNotFoundError:
             base = None
-        numbers = paths.json_numbers(store.files(paths.FEATURES))
-        files = [read_document(store, paths.features_file(number), FeaturesFile) for number in numbers]
+        listed = store.files(paths.FEATURES)
+        numbers = paths.json_numbers(listed)
+        files = [_read_version(store, number, listed) for number in numbers]
         versions = [file for file in files if file.base == (files[-1].base if base is None else base)]
         if base is not None and not versions:
             raise DamagedFile(f"{store.location}/{paths.features_file(base)} is missing")
         return cls(versions, numbers[-1] + 1 if numbers else 0, is_new=base is None)
+
+
+def _read_version(store: Store, number: int, listed: list[str]) -> FeaturesFile:
+    version = read_document(store, paths.features_file(number), FeaturesFile)
+    if (path := paths.time_types_file(number)) not in listed:
+        return version
+    return msgspec.structs.replace(version, logical_types=read_document(store, path, TimeTypes).logical_types)

@@ -10,22 +10,22 @@ from typing import BinaryIO
 from headrace.errors import AccessDenied, ConfigError, Outage
 from headrace.text import printable
 
-_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS)
+_DENIED_ERRNOS = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 @contextmanager
 def disk_errors(path: Path, expected: type[OSError] | tuple[()] = ()) -> Iterator[None]:
-    """Turn what the system reports into Headrace's errors, but for the kind that the caller expects."""
+    """Turn an OSError into one of Headrace's errors, unless it is of the `expected` type."""
     try:
         yield
     except expected:
         raise
     except OSError as error:
-        place = printable(str(error.filename or path))
+        name = printable(str(error.filename or path))
         if isinstance(error, NotADirectoryError | FileExistsError):
-            raise ConfigError(f"{place}: a file is in the place of a folder") from error
-        kind = AccessDenied if error.errno in _REFUSALS else Outage
-        raise kind("store", f"{place}: {error.strerror}") from error
+            raise ConfigError(f"{name}: a file is in the place of a folder") from error
+        kind = AccessDenied if error.errno in _DENIED_ERRNOS else Outage
+        raise kind("store", f"{name}: {error.strerror}") from error
 
 
 class LocalStore:
@@ -51,31 +51,31 @@ class LocalStore:
 
     def files(self, folder: str) -> list[str]:
         found = []
-        for item in self._items(folder):
+        for item in self._list_folder(folder):
             path = f"{folder}/{item.name}"
             found += self.files(path) if item.is_dir() else [path]
         return sorted(found)
 
     def folders(self, folder: str) -> list[str]:
-        return sorted(item.name for item in self._items(folder) if item.is_dir())
+        return sorted(item.name for item in self._list_folder(folder) if item.is_dir())
 
     def local_path(self, path: str) -> Path:
         return self._root / path
 
     def create(self, path: str, data: bytes, scratch: str) -> bool:
-        target, draft = self._root / path, self._root / scratch
+        target, temporary = self._root / path, self._root / scratch
         with disk_errors(target):
             self._make_folder(target.parent)
-            self._make_folder(draft.parent)
+            self._make_folder(temporary.parent)
             try:
                 while not target.exists():
-                    if _link_draft(draft, data, target):
+                    if _write_and_link(temporary, data, target):
                         return True
                 return False
-            except FileExistsError:  # Believe the link: a network disk may cache the target's absence.
+            except FileExistsError:  # A network disk may have cached the target's absence.
                 return False
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
 
     def workspace(self, path: str) -> Path:
         with disk_errors(self._root):
@@ -86,7 +86,7 @@ class LocalStore:
         paths = list(paths)
         for path in paths:
             with disk_errors(self._root / path, FileNotFoundError):
-                _fsync(self._root / path)
+                fsync(self._root / path)
         self.sync(paths)
 
     def move(self, source: str, target: str) -> None:
@@ -103,7 +103,7 @@ class LocalStore:
         for folder in dict.fromkeys(folder for path in paths for folder in Path(path).parents):
             with disk_errors(self._root / folder):
                 try:
-                    _fsync(self._root / folder)
+                    fsync(self._root / folder)
                 except FileNotFoundError:
                     continue  # The user has expired it.
 
@@ -114,7 +114,7 @@ class LocalStore:
     def close(self) -> None:
         """Nothing is held open."""
 
-    def _items(self, folder: str) -> list[os.DirEntry[str]]:
+    def _list_folder(self, folder: str) -> list[os.DirEntry[str]]:
         with disk_errors(self._root / folder):
             try:
                 with os.scandir(self._root / folder) as items:
@@ -123,30 +123,32 @@ class LocalStore:
                 return []
 
     def _make_folder(self, folder: Path) -> None:
-        """This may make the root and folders above it, which `sync` does not reach."""
+        """Make a folder durably. This may make the root and folders above it, which `sync` does not reach."""
         if not folder.is_dir():
             self._make_folder(folder.parent)
             folder.mkdir(exist_ok=True)
-            _fsync(folder.parent)
+            fsync(folder.parent)
 
 
-def _link_draft(draft: Path, data: bytes, target: Path) -> bool:
-    with draft.open("wb") as file:
+def _write_and_link(temporary: Path, data: bytes, target: Path) -> bool:
+    with temporary.open("wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
     try:
-        os.link(draft, target)
+        os.link(temporary, target)
     except FileNotFoundError:
-        if draft.exists():
+        if temporary.exists():
             raise
-        return False  # Another writer swept the draft away.
+        return False  # Another writer cleaned up the temporary file.
     return True
 
 
-def _fsync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def fsync(*paths: Path) -> None:
+    """Make files, or the names in folders, survive a power cut."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

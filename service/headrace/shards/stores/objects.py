@@ -1,11 +1,15 @@
-"""A prefix in S3, Google Cloud Storage or Azure Blob Storage."""
+"""A store under a prefix in S3, Google Cloud Storage or Azure Blob Storage, and its local spool folder."""
 
+import fcntl
 import io
+import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,24 +19,35 @@ from obstore.store import AzureStore
 
 from headrace.config.values import MIB
 from headrace.errors import Outage
-from headrace.shards.stores.client import connect, may_have_worked, says_no_such_file, store_errors
+from headrace.shards.stores.client import connect, may_have_succeeded, says_no_such_file, store_errors
 from headrace.shards.stores.local import disk_errors
-from headrace.shards.stores.spool import Spool
+from headrace.shards.stores.relay import claim_threads, relayed
 
 # Files travel in pieces, so that each request fits its time-out and memory does not follow a file's size.
 _UPLOAD_PIECE_BYTES = 8 * MIB
 _UPLOADS_AT_ONCE = 2
 _DOWNLOAD_PIECE_BYTES = 4 * MIB
+_READ_BUFFER_BYTES = 16 * 1024
 
 _CREATE_DELAYS_SECONDS = (0, 0.1, 0.2, 0.4)
+
+_SPOOL_PREFIX = "headrace-spool-"
 
 
 class ObjectStore:
     def __init__(self, url: str, options: Mapping[str, str], spool_dir: Path | None = None) -> None:
         self.location = url.rstrip("/")
         self._options = options
-        self._client = connect(self.location, options)
+        self._connected = connect(self.location, options)
         self._spool = Spool(spool_dir)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.location, dict(self._options))
+
+    @property
+    def _client(self) -> Any:
+        claim_threads()
+        return self._connected
 
     def exists(self, path: str) -> bool:
         try:
@@ -41,6 +56,7 @@ class ObjectStore:
             return False
         return True
 
+    @relayed
     def read(self, path: str) -> bytes:
         with self._reading(path):
             return bytes(obstore.get(self._client, path).bytes())
@@ -48,10 +64,12 @@ class ObjectStore:
     def open(self, path: str) -> BinaryIO:
         return self._open(path, self._size(path))
 
+    @relayed
     def files(self, folder: str) -> list[str]:
         with store_errors(self._options):
             return sorted(item["path"] for page in obstore.list(self._client, folder) for item in page)
 
+    @relayed
     def folders(self, folder: str) -> list[str]:
         with store_errors(self._options):
             prefixes = obstore.list_with_delimiter(self._client, folder or None)["common_prefixes"]
@@ -82,7 +100,7 @@ class ObjectStore:
             try:
                 self._upload(spooled, path)
             except Outage as error:
-                if not (may_have_worked(error) and self._holds(path, size)):
+                if not (may_have_succeeded(error) and self._has_size(path, size)):
                     raise
             with disk_errors(spooled):
                 spooled.unlink(missing_ok=True)
@@ -99,7 +117,7 @@ class ObjectStore:
                 raise
             return
         # S3 can answer 200 and then fail, which obstore notices for only two kinds of error.
-        if not self._holds(target, size):
+        if not self._has_size(target, size):
             raise Outage("store", f"it accepted a copy to {self.location}/{target}, but did not make it")
         self.delete(source)
 
@@ -111,7 +129,7 @@ class ObjectStore:
             with store_errors(self._options), suppress(FileNotFoundError):
                 obstore.delete(self._client, path)
         except Outage as error:
-            if not may_have_worked(error) or self.exists(path):
+            if not may_have_succeeded(error) or self.exists(path):
                 raise
 
     def close(self) -> None:
@@ -136,25 +154,28 @@ class ObjectStore:
             )
 
     def _open(self, path: str, size: int) -> BinaryIO:
-        def fetch(start: int, end: int) -> memoryview:
-            with self._reading(path):
-                piece = memoryview(obstore.get_range(self._client, path, start=start, end=end))
-            if len(piece) != end - start:  # obstore checks the range in the header, and not the body.
-                raise Outage("store", f"it sent {len(piece):,} of {end - start:,} bytes asked of {path}")
-            return piece
+        return io.BufferedReader(_Download(partial(self._fetch, path), size), _READ_BUFFER_BYTES)
 
-        return io.BufferedReader(_Download(fetch, size), _DOWNLOAD_PIECE_BYTES)
+    @relayed
+    def _fetch(self, path: str, start: int, end: int) -> Any:
+        """obstore's Bytes, which is a buffer that can be pickled."""
+        with self._reading(path):
+            piece = obstore.get_range(self._client, path, start=start, end=end)
+        if len(piece) != end - start:  # obstore checks the range in the header, and not the body.
+            raise Outage("store", f"it sent {len(piece):,} of {end - start:,} bytes asked of {path}")
+        return piece
 
-    def _holds(self, path: str, size: int) -> bool:
+    def _has_size(self, path: str, size: int) -> bool:
         try:
             return self._size(path) == size
         except FileNotFoundError:
             return False
 
+    @relayed
     def _size(self, path: str) -> int:
         with suppress(FileNotFoundError), store_errors(self._options, FileNotFoundError):
             return obstore.head(self._client, path)["size"]
-        with self._reading(path):  # Only the answer to a GET says what it is that was not found.
+        with self._reading(path):  # Only a GET's answer says what was not found.
             return obstore.get(self._client, path).meta["size"]
 
     @contextmanager
@@ -175,22 +196,97 @@ class ObjectStore:
 
 
 class _Download(io.RawIOBase):
-    """Reads by ranges, because one long request would time out under a slow reader."""
+    """Reads by ranges, because one long request would time out under a slow reader.
 
-    def __init__(self, fetch: Callable[[int, int], memoryview], size: int) -> None:
+    It reads far ahead until a seek follows a read, and from then on little more than is asked for.
+    """
+
+    def __init__(self, fetch: Callable[[int, int], Any], size: int) -> None:
         self._fetch, self._size, self._position = fetch, size, 0
+        self._has_read = self._has_sought = False
+        self._ahead = memoryview(b"")
+        """Fetched bytes, from the position on."""
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if origin + offset < 0:
+            raise ValueError(f"cannot seek to {origin + offset}")
+        if origin + offset != self._position:
+            self._position, self._ahead, self._has_sought = origin + offset, memoryview(b""), self._has_read
+        return self._position
+
     def readinto(self, buffer: Any) -> int:
-        end = min(self._position + len(buffer), self._size)
-        if end == self._position:
-            return 0
-        piece = self._fetch(self._position, end)
+        if not self._ahead and self._position < self._size:
+            # The margin is for the BufferedReader around this, which follows a long read with a short one.
+            wanted = len(buffer) + _READ_BUFFER_BYTES if self._has_sought else _DOWNLOAD_PIECE_BYTES
+            end = min(self._position + min(wanted, _DOWNLOAD_PIECE_BYTES), self._size)
+            self._ahead, self._has_read = memoryview(self._fetch(self._position, end)), True
+        piece, self._ahead = self._ahead[: len(buffer)], self._ahead[len(buffer) :]
         buffer[: len(piece)] = piece
         self._position += len(piece)
         return len(piece)
 
     def readall(self) -> bytes:
         return b"".join(iter(lambda: self.read(_DOWNLOAD_PIECE_BYTES), b""))
+
+
+class Spool:
+    """The local folder in which one process builds files before it uploads them.
+
+    It is made on first use, and locked while the process lives. An unlocked one was left by a killed run.
+    """
+
+    def __init__(self, parent: Path | None) -> None:
+        self._parent = parent
+        self._thread_lock = threading.Lock()
+        self._held: tuple[Path, int] | None = None
+
+    def folder(self) -> Path:
+        with self._thread_lock:
+            if self._held is not None and not self._held[0].is_dir():  # A /tmp cleaner removed it.
+                self._release()
+            if self._held is None:
+                parent = self._parent or Path(tempfile.gettempdir())
+                with disk_errors(parent):
+                    self._held = _new_spool_folder(parent)
+            return self._held[0]
+
+    def close(self) -> None:
+        with self._thread_lock:
+            self._release()
+
+    def _release(self) -> None:
+        if self._held is not None:
+            (folder, lock), self._held = self._held, None
+            shutil.rmtree(folder, ignore_errors=True)
+            os.close(lock)
+
+
+def _new_spool_folder(parent: Path) -> tuple[Path, int]:
+    """Delete the spool folders of dead processes. Return a new one, and the descriptor that locks it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for other in parent.glob(f"{_SPOOL_PREFIX}*"):
+        with suppress(OSError):  # It is in use, another user's, or just removed.
+            lock = _lock_folder(other)
+            shutil.rmtree(other, ignore_errors=True)
+            os.close(lock)
+    # Others must not see the name before the lock is held.
+    hidden = Path(tempfile.mkdtemp(prefix=f".{_SPOOL_PREFIX}", dir=parent))
+    lock = _lock_folder(hidden)
+    return hidden.rename(parent / hidden.name.removeprefix(".")), lock
+
+
+def _lock_folder(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor

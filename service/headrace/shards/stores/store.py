@@ -1,4 +1,4 @@
-"""The little that the commit protocol asks of a store."""
+"""The interface that the commit protocol needs from a store."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,10 +16,10 @@ class Store(Protocol):
     def exists(self, path: str) -> bool: ...
 
     def read(self, path: str) -> bytes:
-        """Raises FileNotFoundError."""
+        """Return a file's contents. Raises FileNotFoundError."""
 
     def open(self, path: str) -> BinaryIO:
-        """For files too long to read whole. Raises FileNotFoundError."""
+        """Open a file that is too long to read whole. It can seek. Raises FileNotFoundError."""
 
     def files(self, folder: str) -> list[str]:
         """The paths of all files under a folder, at any depth, sorted."""
@@ -31,7 +31,7 @@ class Store(Protocol):
         """Where other programs can open a file, if the store is a local disk."""
 
     def create(self, path: str, data: bytes, scratch: str) -> bool:
-        """Create a whole file if there is none. False can also mean that a retry met its own first try.
+        """Create a file atomically, or return False if it exists, even from an earlier try of this call.
 
         A store that cannot do so in one step builds it at `scratch`, which a crash may leave behind.
         """
@@ -43,12 +43,12 @@ class Store(Protocol):
         """Make finished workspace files durable. Raises FileNotFoundError if one has been deleted."""
 
     def move(self, source: str, target: str) -> None:
-        """The target appears whole. A source that somebody else has moved is no error."""
+        """Move a file so that the target appears whole. It is no error if another writer has moved it."""
 
     def sync(self, paths: Iterable[str]) -> None:
         """Make the names of these files survive a power cut, whoever created or moved them."""
 
     def delete(self, path: str) -> None:
-        """A file that is already gone is no error."""
+        """Delete a file. It is no error if it is already gone."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Endless, shuffled batches of raw records."""
+"""Endless, shuffled batches of raw records. RecordReader shares the argument checks at the end."""
 
 import glob
 import os
@@ -8,19 +8,19 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, count, islice
+from numbers import Integral
 from typing import Self, TypeVar
 
 import numpy as np
 
 from headrace.config.service import Compression
 from headrace.errors import ConfigError, HeadraceError
-from headrace.shards.tfrecord.arguments import Paths, listed_paths, whole_number
 from headrace.shards.tfrecord.compression import named_compression
 from headrace.shards.tfrecord.scan import Block, MissingFile, scan_file
 from headrace.text import counted
 
 # Fixed, so that the order follows from the seed alone and not from the number of threads.
-FILES_MIXED = 16
+FILES_INTERLEAVED = 16
 RECORDS_PER_TURN = 64
 
 _READ_AHEAD_BYTES = 4 * 2**20
@@ -29,12 +29,31 @@ _SEEDS = 2**64
 
 _Item = TypeVar("_Item")
 
+PathName = str | bytes | os.PathLike[str]
+Paths = PathName | Iterable[PathName]
 
-class RecordInput:
-    """An endless iterator over shuffled batches of records, each a list of `batch_size` bytes objects.
 
-    An epoch holds every record once, and expands the pattern afresh, so new files join the next one.
-    The same seed and files give the same order. Several threads may take batches at once.
+class RecordInputBase:
+    """An endless iterator over shuffled batches of records from local TFRecord files.
+
+    Each batch is a list of exactly `batch_size` bytes objects. An epoch gives every record once, and a batch
+    can span two epochs. Several threads may take batches. After an error, every later call raises it again.
+
+    Args:
+        file_pattern: A glob, several joined by commas, or a list of them. `**` reaches into folders. It is
+            expanded again for each epoch, so new files join the next one.
+        file_random_seed: The same seed and files give the same order, in every release.
+        file_shuffle_shift_ratio: Rotates each epoch's shuffled files by this share, so that workers with one
+            seed start apart. Outside 0 to 1 it does nothing.
+        file_buffer_size: How many records the shuffle buffer holds.
+        file_parallelism: The most threads that read. It does not affect the order.
+        batch_size: How many records a batch has.
+        compression_type: "", "GZIP" or "ZLIB", for all the files.
+
+    Raises:
+        ValueError: An argument is invalid.
+        FileNotFoundError: While iterating, if no file matches.
+        HeadraceError: While iterating, if a file is damaged or the files hold no record.
     """
 
     def __init__(
@@ -73,7 +92,7 @@ class RecordInput:
             try:
                 return list(islice(self._records, self._batch_size))
             except BaseException as error:
-                # Records in hand are lost, so going on would break the promise of once an epoch.
+                # The records of this batch are lost, so going on would leave them out of the epoch.
                 interrupted = HeadraceError("this RecordInput was interrupted inside a batch; make a new one")
                 self._failure = error if isinstance(error, Exception) else interrupted
                 raise
@@ -95,14 +114,16 @@ class _Epochs:
 
     def __iter__(self) -> Iterator[bytes]:
         # The pool's threads end once it is dropped.
-        pool = ThreadPoolExecutor(min(self.threads, FILES_MIXED, os.cpu_count() or 1), "headrace-records")
+        pool = ThreadPoolExecutor(
+            min(self.threads, FILES_INTERLEAVED, os.cpu_count() or 1), "headrace-records"
+        )
         return chain.from_iterable(self._epoch(number, pool) for number in count())
 
     def _epoch(self, number: int, pool: Executor) -> Iterator[bytes]:
         # NumPy keeps a bit generator's raw output stable across releases, unlike Generator's methods.
         random = np.random.PCG64([self.seed, number])
         files = _rotated(_permuted(self._matches(), random), self.shift_ratio)
-        records = _mixed(_read_ahead(scan_file(file, self.compression), pool) for file in files)
+        records = _interleaved(_read_ahead(scan_file(file, self.compression), pool) for file in files)
         buffer = list(islice(records, self.buffer_size))
         if not buffer:
             raise HeadraceError(f"{self._pattern!r} matches {counted(len(files), 'file')} but no record")
@@ -124,13 +145,13 @@ def _permuted(items: list[_Item], random: np.random.PCG64) -> list[_Item]:
 
 
 def _rotated(files: list[str], ratio: float) -> list[str]:
-    """TensorFlow's rule, to its 32-bit arithmetic."""
+    """Rotate as TensorFlow does, with the same 32-bit arithmetic."""
     shift = int(np.float32(ratio) * np.float32(len(files))) if 0 <= ratio < 1 else 0
     return files[shift:] + files[:shift]
 
 
 def _read_ahead(blocks: Iterator[Block], pool: Executor) -> Iterator[bytes]:
-    """A file's records. From this call on, the pool keeps about one turn ahead of the caller."""
+    """Iterate over a file's records. From this call on, the pool reads about one turn ahead."""
 
     def fetch() -> list[bytes]:
         records: list[bytes] = []
@@ -140,19 +161,19 @@ def _read_ahead(blocks: Iterator[Block], pool: Executor) -> Iterator[bytes]:
             size += len(block.data)
         return records
 
-    def fetched(coming: Future[list[bytes]]) -> Iterator[list[bytes]]:
-        while records := coming.result():
-            coming = pool.submit(fetch)
+    def fetched(future: Future[list[bytes]]) -> Iterator[list[bytes]]:
+        while records := future.result():
+            future = pool.submit(fetch)
             yield records
 
     return chain.from_iterable(fetched(pool.submit(fetch)))
 
 
-def _mixed(files: Iterable[Iterator[bytes]]) -> Iterator[bytes]:
-    """The open files take turns, and one that ends makes room for the next."""
+def _interleaved(files: Iterable[Iterator[bytes]]) -> Iterator[bytes]:
+    """Take records from the open files in turn. When one ends, the next file opens."""
 
     def turns(waiting: Iterator[Iterator[bytes]]) -> Iterator[list[bytes]]:
-        reading = deque(islice(waiting, FILES_MIXED))
+        reading = deque(islice(waiting, FILES_INTERLEAVED))
         while reading:
             file = reading.popleft()
             turn = list(islice(file, RECORDS_PER_TURN))
@@ -170,3 +191,24 @@ def _shuffled(buffer: list[bytes], records: Iterator[bytes], random: np.random.P
         yield buffer[slot]
         buffer[slot] = record
     yield from _permuted(buffer, random)
+
+
+def path_name(path: PathName) -> str:
+    try:
+        return os.fsdecode(path)
+    except TypeError:
+        raise ConfigError(f"expected a file's name, not {path!r}") from None
+
+
+def listed_paths(paths: Paths) -> list[str]:
+    if isinstance(paths, str | bytes) or not isinstance(paths, Iterable):
+        return [path_name(paths)]
+    return list(map(path_name, paths))
+
+
+def whole_number(name: str, value: object, least: int | None = None) -> int:
+    if not isinstance(value, Integral):
+        raise ConfigError(f"{name} must be a whole number, not {value!r}")
+    if least is not None and value < least:
+        raise ConfigError(f"{name} must be at least {least}, not {value}")
+    return int(value)

@@ -21,7 +21,7 @@ MAX_RECORD_BYTES = 2**31
 
 _BLOCK_RECORDS = 8192
 
-# What the kernel gives in place of the size that it needs next.
+# On damage, the kernel returns one of these in place of the size that it needs next.
 _BAD_LENGTH = -1
 _BAD_PAYLOAD = -2
 _TOO_LONG = -3
@@ -54,7 +54,7 @@ class MissingFile(UnreadableFile, FileNotFoundError):
 
 @dataclass(frozen=True)
 class Block:
-    """One or more sound records. Record i is framed by data[bounds[i] : bounds[i + 1]]."""
+    """One or more valid records. Record i is framed by data[bounds[i] : bounds[i + 1]]."""
 
     data: bytes
     bounds: Ints
@@ -73,12 +73,14 @@ class Block:
         return [data[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
-def scan(stream: Readable, name: str, compression: Compression = "none") -> Iterator[Block]:
+def scan(
+    stream: Readable, name: str, compression: Compression = "none", block_bytes: int = 0
+) -> Iterator[Block]:
     """Yield the records that precede any damage, then raise DamagedRecord.
 
-    Memory holds one piece of the stream, or one record if that is longer.
+    Memory holds one piece of the stream, or `block_bytes` or one record if that is longer.
     """
-    return _blocks(_StreamWindow(stream, compression), name, 0)
+    return _blocks(_StreamWindow(stream, compression, block_bytes), name, 0)
 
 
 def scan_file(path: str, compression: Compression, offset: int = 0) -> Generator[Block, None, None]:
@@ -95,15 +97,15 @@ def scan_file(path: str, compression: Compression, offset: int = 0) -> Generator
 
 
 class _StreamWindow:
-    def __init__(self, stream: Readable, compression: Compression) -> None:
-        self._pieces = decompressed(stream, compression)
+    def __init__(self, stream: Readable, compression: Compression, block_bytes: int = 0) -> None:
+        self._pieces, self._block_bytes = decompressed(stream, compression), block_bytes
         self._data, self._offset = b"", 0
 
-    def read(self, offset: int, least: int) -> bytes:
-        """The bytes from an offset that never goes back. They are fewer than `least` only at the end."""
+    def read(self, offset: int, min_size: int) -> bytes:
+        """Return the bytes from `offset`, which must not go back: at least `min_size`, except at the end."""
         held = [self._data[offset - self._offset :]]
         reached = self._offset + len(self._data)
-        while reached < offset + least and (piece := next(self._pieces, b"")):
+        while reached < offset + max(min_size, self._block_bytes) and (piece := next(self._pieces, b"")):
             held.append(piece[max(offset - reached, 0) :])
             reached += len(piece)
         self._data, self._offset = b"".join(held), offset
@@ -111,14 +113,14 @@ class _StreamWindow:
 
 
 class _FileWindow:
-    """Reading an unfinished record again is cheaper than copying each piece to join it on."""
+    """Reads a seekable file. Reading an unfinished record again is cheaper than joining pieces."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
-    def read(self, offset: int, least: int) -> bytes:
+    def read(self, offset: int, min_size: int) -> bytes:
         left = os.fstat(self._file.fileno()).st_size - self._file.seek(offset)
-        return self._file.read(max(min(max(least, PIECE_BYTES), left), 0))
+        return self._file.read(max(min(max(min_size, PIECE_BYTES), left), 0))
 
 
 def _blocks(window: _StreamWindow | _FileWindow, name: str, offset: int) -> Iterator[Block]:
@@ -131,7 +133,7 @@ def _blocks(window: _StreamWindow | _FileWindow, name: str, offset: int) -> Iter
                 yield Block(data, bounds[: count + 1].copy(), offset)
             offset += int(bounds[count])
             if needed_bytes < 0:
-                raise DamagedRecord(name, offset, _describe(needed_bytes, data, offset))
+                raise DamagedRecord(name, offset, _describe_damage(needed_bytes, data, offset))
     except BrokenStream as error:
         raise DamagedRecord(name, offset, str(error)) from error
     if data:
@@ -139,14 +141,14 @@ def _blocks(window: _StreamWindow | _FileWindow, name: str, offset: int) -> Iter
         raise DamagedRecord(name, offset, f"the file ends inside the record's {part}")
 
 
-def _describe(status: int, data: bytes, offset: int) -> str:
+def _describe_damage(status: int, data: bytes, offset: int) -> str:
     looks_like = _SIGNATURES.get(data[:2]) if status == _BAD_LENGTH and offset == 0 else None
     return _PROBLEMS[status] + (f"; the file looks compressed with {looks_like}" if looks_like else "")
 
 
 @kernel
 def _find_records(data: Bytes, bounds: Ints) -> tuple[int, int]:
-    """Return (sound records, bytes that the next one needs). The size is negative for damage."""
+    """Return (valid records, bytes that the next one needs). The size is negative for damage."""
     count = start = bounds[0] = 0
     while len(data) - start >= HEADER_BYTES and count + 1 < len(bounds):
         if masked_crc(data, start, start + LENGTH_BYTES) != load(data, start + LENGTH_BYTES, np.uint32):

@@ -6,22 +6,18 @@ or a lease, and after any doubt a writer recovers: it never has to know whether 
 
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from headrace.errors import HeadraceError, Outage
+from headrace.errors import Conflict, HeadraceError, Outage
 from headrace.shards.log import paths
 from headrace.shards.log.document import REWIND_FORMAT
-from headrace.shards.log.entry import Entry, EpochSpans, Hint
+from headrace.shards.log.entry import Entry, Hint
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.stores.store import Store
-from headrace.shards.writer.conflict import Conflict
 from headrace.shards.writer.pending import PendingRange
-from headrace.shards.writer.pinning import Pinning
-
-__all__ = ["Committer", "Conflict", "PartitionFacts"]
+from headrace.shards.writer.versions import SchemaVersions
+from headrace.sink import EpochSpans, PartitionFacts
 
 logger = logging.getLogger(__name__)
 
@@ -30,89 +26,77 @@ _FENCING_TRIES = 5
 _NS_PER_MS = 1_000_000
 
 
-@dataclass(frozen=True)
-class PartitionFacts:
-    """What the broker says. It must be asked before the log is read, or a fresh hint would seem ahead."""
-
-    topic_id: str | None
-    earliest_offset: int
-    hint_metadata: str | None = None
-    leader: tuple[int, int] | None = None
-    """The end of the leader's log, and its epoch."""
-    offset_at: Callable[[datetime], int] | None = None
-
-
 class Committer:
     """Writes one partition's log. Calls may come from any thread, one at a time."""
 
-    def __init__(self, store: Store, pinning: Pinning, partition: int, group: str) -> None:
-        self._store, self._pinning, self._partition, self._group = store, pinning, partition, group
+    def __init__(self, store: Store, versions: SchemaVersions, partition: int, group: str) -> None:
+        self._store, self._versions, self._partition, self._group = store, versions, partition, group
         self._log = PartitionLog(store, partition)
         self._known_seq: int | None = None
         self._fence_seq: int | None = None
-        self._tip: Entry | None = None
+        self._last: Entry | None = None
         """This writer's last entry, or None while it must recover."""
         self._losses: set[int] = set()
         """The entries with which other groups have fenced this writer since it last committed twice."""
 
     def commit(self, pending: PendingRange) -> Entry:
         entry = self._stage(pending)
-        if not self._log.append(entry):  # The commit point. From here on only settling may delete the files.
-            self._settle_newest()
-            raise self._overtaken()
-        if not self._settle(entry):
-            raise self._overtaken()
-        self._tip, self._known_seq = entry, entry.seq
+        if not self._log.append(entry):  # The commit point. From here on, only `_publish` deletes files.
+            self._publish_newest()
+            raise self._fenced()
+        if not self._publish(entry):
+            raise self._fenced()
+        self._last, self._known_seq = entry, entry.seq
         if entry.seq - 1 != self._fence_seq:  # Two groups that take turns each get one commit in.
             self._losses.clear()
         return entry
 
     def recover(self, facts: PartitionFacts) -> Entry:
         """Fence every earlier writer. The caller has dropped what it buffered, and seeks to the result."""
-        self._tip = None
-        self._pinning.confirm()
+        self._last = None
+        self._versions.confirm()
         self._follow_hint(Hint.parse(facts.hint_metadata))
         for _ in range(_FENCING_TRIES):
-            newest = self._settle_newest()
+            newest = self._publish_newest()
             if newest is not None:
-                self._refuse_strangers(newest, facts)
-            elif not self._pinning.is_new and not self._has_any_log():
+                self._check_identity(newest, facts)
+            elif not self._versions.is_new and not self._has_any_log():
                 raise self._log_deleted(paths.LOG)
             fence = self._fence_after(newest, facts)
-            if self._place_fence(fence):
+            if self._append_fence(fence):
                 return fence
-        raise self._overtaken()
+        raise self._fenced()
 
     def rewind(self, offset: int, leader_epochs: EpochSpans) -> Entry:
         """Right after a recovery, go on from where Kafka's log diverges. Chunked messages start afresh."""
-        tip, self._tip = self._tip, None
-        assert tip is not None, "recover() comes first"
-        self._pinning.raise_format(REWIND_FORMAT)
+        last, self._last = self._last, None
+        assert last is not None, "recover() comes first"
+        self._versions.raise_format(REWIND_FORMAT)
         rewind = self._entry(
             format=REWIND_FORMAT,
-            seq=tip.seq + 1,
+            seq=last.seq + 1,
             first_offset=offset,
             next_offset=offset,
-            rewound_from=tip.next_offset,
+            rewound_from=last.next_offset,
             leader_epochs=leader_epochs,
-            topic_id=tip.topic_id,
-            start_version=tip.start_version,
+            topic_id=last.topic_id,
+            start_version=last.start_version,
         )
-        if not self._place_fence(rewind):
-            raise self._overtaken()
+        if not self._append_fence(rewind):
+            raise self._fenced()
         return rewind
 
-    def _place_fence(self, fence: Entry) -> bool:
-        if not (self._log.append(fence) and self._settle(fence)):
+    def _append_fence(self, fence: Entry) -> bool:
+        if not (self._log.append(fence) and self._publish(fence)):
             return False
-        self._tip, self._known_seq, self._fence_seq = fence, fence.seq, fence.seq
+        self._last, self._known_seq, self._fence_seq = fence, fence.seq, fence.seq
         return True
 
     def _has_any_log(self) -> bool:
         """Partition 0 nearly always has one, which spares each new partition a listing of all the others."""
         return PartitionLog(self._store, 0).has(0) or bool(logged_partitions(self._store))
 
-    def _settle(self, entry: Entry) -> bool:
+    def _publish(self, entry: Entry) -> bool:
         """Publish an entry, whoever wrote it. False if the log has gone on, and so has published it."""
         if self._log.has(entry.seq + 1):
             return False
@@ -139,8 +123,8 @@ class Committer:
         """Those of the newest entry, whoever wrote it. It only reads."""
         return newest.leader_epochs if (newest := self._newest()) else ()
 
-    def _settle_newest(self) -> Entry | None:
-        while (newest := self._newest()) is not None and not self._settle(newest):
+    def _publish_newest(self) -> Entry | None:
+        while (newest := self._newest()) is not None and not self._publish(newest):
             continue
         return newest
 
@@ -151,34 +135,34 @@ class Committer:
         return newest
 
     def _stage(self, pending: PendingRange) -> Entry:
-        tip, place = self._tip, pending.place
+        last, position = self._last, pending.position
         if not pending.claim():
-            raise Conflict(f"the range was discarded before entry {place.seq} could be made of it")
+            raise Conflict(f"the range was discarded before entry {position.seq} could be made of it")
         try:
-            if tip is None or (place.fence_seq, place.seq) != (self._fence_seq, tip.seq + 1):
-                raise Conflict(f"the range before entry {place.seq} was not committed")
-            self._tip = None
+            if last is None or (position.fence_seq, position.seq) != (self._fence_seq, last.seq + 1):
+                raise Conflict(f"the range before entry {position.seq} was not committed")
+            self._last = None
             try:
                 self._store.stage(file.path for file in pending.files)
             except FileNotFoundError:
-                raise self._overtaken() from None
-            if not self._log.has(tip.seq):
-                raise self._log_deleted(paths.entry(self._partition, tip.seq))
+                raise self._fenced() from None
+            if not self._log.has(last.seq):
+                raise self._log_deleted(paths.entry(self._partition, last.seq))
             if not pending.is_empty:
-                self._pinning.begin()
-            return self._entry_of(pending, tip)
+                self._versions.begin()
+            return self._entry_of(pending, last)
         except Exception:
             pending.delete_files()
             raise
 
-    def _entry_of(self, pending: PendingRange, tip: Entry) -> Entry:
-        version = self._pinning.version.number
+    def _entry_of(self, pending: PendingRange, last: Entry) -> Entry:
+        version = self._versions.version.number
         return self._entry(
-            seq=tip.seq + 1,
-            first_offset=tip.next_offset,
+            seq=last.seq + 1,
+            first_offset=last.next_offset,
             next_offset=pending.next_offset,
-            topic_id=tip.topic_id,
-            start_version=tip.start_version if pending.is_empty else None,
+            topic_id=last.topic_id,
+            start_version=last.start_version if pending.is_empty else None,
             skipped=dict(pending.skipped),
             gaps=tuple(pending.gaps),
             leader_epochs=pending.leader_epochs,
@@ -189,7 +173,7 @@ class Committer:
         )
 
     def _fence_after(self, newest: Entry | None, facts: PartitionFacts) -> Entry:
-        start = self._pinning.version.start
+        start = self._versions.version.start
         if newest is None or newest.start_version not in (None, start.version) or newest.next_offset < 0:
             offset = self._start_offset(facts)
             carried: dict[str, Any] = {"start_version": start.version}
@@ -209,7 +193,7 @@ class Committer:
 
         What `latest` meant then cannot be known, and only the earliest offset is sure to lose nothing.
         """
-        start = self._pinning.version.start
+        start = self._versions.version.start
         offset = start.offsets.get(self._partition, facts.earliest_offset)
         if offset >= 0:
             return offset
@@ -224,10 +208,10 @@ class Committer:
 
     def _entry(self, **fields: Any) -> Entry:
         return Entry(
-            dataset_id=self._pinning.version.dataset_id,
+            dataset_id=self._versions.version.dataset_id,
             partition=self._partition,
             group=self._group,
-            features_version=self._pinning.version.number,
+            features_version=self._versions.version.number,
             written_at_ms=time.time_ns() // _NS_PER_MS,
             **fields,
         )
@@ -242,7 +226,7 @@ class Committer:
     def _follow_hint(self, hint: Hint | None) -> None:
         if hint is None:
             return
-        if hint.dataset_id != self._pinning.version.dataset_id:
+        if hint.dataset_id != self._versions.version.dataset_id:
             logger.warning(
                 "%s: ignoring an offset that group %r committed for another dataset. If that one is still "
                 "being written, each gets only some partitions: give each its own group.id",
@@ -258,8 +242,8 @@ class Committer:
                 "Restore the log or, if you rolled the whole dataset back, delete the group's offsets"
             )
 
-    def _refuse_strangers(self, newest: Entry, facts: PartitionFacts) -> None:
-        if newest.dataset_id != self._pinning.version.dataset_id:
+    def _check_identity(self, newest: Entry, facts: PartitionFacts) -> None:
+        if newest.dataset_id != self._versions.version.dataset_id:
             raise HeadraceError(
                 f"{self._store.location} holds the log of one dataset and the features files of another. "
                 f"Restore {paths.FEATURES}/, or write to a new output.path"
@@ -284,9 +268,9 @@ class Committer:
             "Restore it, or delete the whole dataset and start again"
         )
 
-    def _overtaken(self) -> Conflict:
+    def _fenced(self) -> Conflict:
         return Conflict("another writer has added to the log")
 
     @property
     def _name(self) -> str:
-        return f"{self._pinning.version.topic}[{self._partition}]"
+        return f"{self._versions.version.topic}[{self._partition}]"

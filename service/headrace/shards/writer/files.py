@@ -3,35 +3,34 @@
 import os
 import sys
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from isal import isal_zlib
 
-from headrace.chunked.assembler import Bad
-from headrace.config import Compression
-from headrace.errors import Reason
-from headrace.features.decoded import Decoded
+from headrace.errors import Conflict, Reason
+from headrace.features.batch import Decoded
 from headrace.features.statistics.accumulator import Accumulator
 from headrace.kernels.jit import Ints
+from headrace.messages import BadMessages
+from headrace.shards.format import Buffer, ShardFormat
 from headrace.shards.log import paths
 from headrace.shards.log.dead_letter import encode_dead_letters
 from headrace.shards.log.entry import DeadLetterFile, Shard, pack_statistics
 from headrace.shards.stores.local import disk_errors
 from headrace.shards.stores.store import Store
-from headrace.shards.tfrecord.compression import SUFFIXES
-from headrace.shards.writer.conflict import Conflict
-from headrace.shards.writer.deflate import Buffer, Compressors, Deflater
 from headrace.shards.writer.routing import Destination, time_span
 
 _READ_WRITE_FOR_ALL = 0o666  # Less the umask, as for any file.
+_ENCODED_AT_ONCE_BYTES = 2**19  # Encoding makes several copies of each dead letter.
 _WRITE_BEHIND_BYTES = 4 * 2**20
 
 
 class StagedFile:
     def __init__(self, store: Store, partition: int, seq: int) -> None:
-        self.partition, self.seq = partition, seq
+        self._store, self.partition, self.seq = store, partition, seq
         self.path = paths.new_staged(partition, seq)
         self.size = self._crc32 = 0
         self._workspace = store.workspace(self.path)
@@ -40,28 +39,44 @@ class StagedFile:
     def append(self, data: Buffer) -> None:
         """Opening takes a few microseconds, and spares a descriptor for each partition, split and folder."""
         flags = os.O_WRONLY | os.O_APPEND | (0 if self.size else os.O_CREAT)
-        try:
-            with disk_errors(self._workspace, FileNotFoundError):
-                descriptor = os.open(self._workspace, flags, _READ_WRITE_FOR_ALL)
-                try:
-                    _write_all(descriptor, memoryview(data))
-                    if not self._is_uploaded:
-                        _write_behind(descriptor, self.size, self.size + len(data))
-                finally:
-                    os.close(descriptor)
-        except FileNotFoundError:
-            raise Conflict(f"{self.path} was deleted while it was being written") from None
+        with self._errors():
+            descriptor = os.open(self._workspace, flags, _READ_WRITE_FOR_ALL)
+            try:
+                _write_all(descriptor, memoryview(data))
+                if not self._is_uploaded:
+                    _write_behind(descriptor, self.size, self.size + len(data))
+            finally:
+                os.close(descriptor)
         self.size += len(data)
         self._crc32 = isal_zlib.crc32(data, self._crc32)
 
+    def read(self) -> bytes:
+        with self._errors():
+            data = self._workspace.read_bytes()
+        if isal_zlib.crc32(data) != self._crc32:
+            raise Conflict(f"{self.path} was changed while it was being written")
+        return data
+
+    def sibling(self) -> "StagedFile":
+        """Another file for the same entry."""
+        return StagedFile(self._store, self.partition, self.seq)
+
     def delete(self) -> None:
-        with suppress(OSError):  # Settling deletes it in the end.
+        with suppress(OSError):  # The next publish deletes it in the end.
             self._workspace.unlink()
 
     def facts(self) -> dict[str, Any]:
         """The fields that an entry has for every kind of file."""
         place = {"staged": self.path, "partition": self.partition, "seq": self.seq}
         return place | {"size": self.size, "crc32": self._crc32}
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            with disk_errors(self._workspace, FileNotFoundError):
+                yield
+        except FileNotFoundError:
+            raise Conflict(f"{self.path} was deleted while it was being written") from None
 
 
 def _write_all(descriptor: int, data: memoryview) -> None:
@@ -77,38 +92,24 @@ def _write_behind(descriptor: int, old_size: int, size: int) -> None:
 
 
 class OpenShard:
-    def __init__(
-        self, file: StagedFile, destination: Destination, compression: Compression, compressors: Compressors
-    ) -> None:
+    """A shard's file, and what the log will say of it."""
+
+    def __init__(self, file: StagedFile, destination: Destination, format: ShardFormat[Any]) -> None:
         self.file, self._split = file, destination.split
-        self._path = paths.shard(destination.folders, file.partition, file.seq, SUFFIXES[compression])
-        self._deflater = None
-        if compression != "none":
-            self._deflater = Deflater(compressors, compression == "gzip", file.append)
+        self._path = paths.shard(destination.folders, file.partition, file.seq, format.suffix)
+        self.stream = format.open(file.append, file.sibling)
         self._count = 0
         self._schema_ids: set[str] = set()
         self._span_ms: tuple[int, ...] = ()
         self._accumulator: Accumulator | None = None
 
-    def write(self, records: memoryview, decoded: Decoded, rows: Ints) -> None:
-        """`records` are those rows, encoded."""
-        if self._deflater:
-            self._deflater.write(records)
-        else:
-            self.file.append(records)
+    def count(self, decoded: Decoded, rows: Ints) -> None:
+        """Take note of rows that went into the stream."""
         self._count += len(rows)
         self._note_messages(decoded, decoded.row_messages[rows])
         if self._accumulator is None:
             self._accumulator = Accumulator(decoded.batch.features)
         self._accumulator.add(decoded.batch, rows)
-
-    def finish(self) -> None:
-        if self._deflater:
-            self._deflater.finish()
-
-    def abandon(self) -> None:
-        if self._deflater:
-            self._deflater.abandon()
 
     def describe(self, features_version: int) -> Shard:
         assert self._accumulator is not None, "a shard is opened for its first rows"
@@ -137,9 +138,11 @@ class OpenDeadLetters:
         self.file = file
         self._reasons: Counter[Reason] = Counter()
 
-    def write(self, bad: Bad) -> None:
-        self.file.append(encode_dead_letters(bad))
-        self._reasons.update(fault.reason for _, fault in bad)
+    def write(self, bad: BadMessages) -> None:
+        step = max(1, len(bad) * _ENCODED_AT_ONCE_BYTES // bad.messages.memory_bytes)
+        for start in range(0, len(bad), step):
+            self.file.append(encode_dead_letters(bad[start : start + step]))
+        self._reasons.update(bad.reasons)
 
     def describe(self) -> DeadLetterFile:
         path = paths.dead_letters(self.file.partition, self.file.seq)

@@ -2,35 +2,79 @@
 
 import math
 import threading
-import time
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
-import numpy as np
-
-from headrace.chunked.assembler import Bad
 from headrace.chunked.state import ChunkState
-from headrace.errors import Reason
-from headrace.features.decoded import Decoded
+from headrace.config import TopicConfig
+from headrace.config.service import RollConfig
+from headrace.config.values import MIB
+from headrace.features.batch import Decoded, Layout
+from headrace.features.feature import FeatureSet
+from headrace.features.statistics.accumulator import MAX_ELEMENTS
 from headrace.kernels.jit import Ints
-from headrace.shards.log.entry import EpochSpans
+from headrace.messages import BadMessages
+from headrace.retry import Clock
+from headrace.shards.format import ShardFormat
+from headrace.shards.stores.store import Store
 from headrace.shards.writer.files import OpenDeadLetters, OpenShard, StagedFile
-from headrace.shards.writer.routing import Router
-from headrace.shards.writer.tools import Tools
+from headrace.shards.writer.routing import Destination, Router
+from headrace.sink import EpochSpans
 
 MAX_PERIODS = 100
 """The days or hours that one range may have shards open for."""
 ASSURED_PERIODS = 3
 """Those that it may have even when the topic's open shards have used up their memory."""
+OPEN_SHARDS_BYTES = 64 * MIB
+"""The memory that a topic's open shards may take before its ranges are held to a few periods each."""
 
+# What an open shard holds, nearly all of it running statistics.
+_SHARD_BYTES, _FEATURE_BYTES, _ELEMENT_BYTES = 4096, 256, 32
 # A compressor holds bytes back, so near `roll.size` the room seems not to shrink. Steps stay this large.
 _LEAST_STEP_OF_SIZE = 1 / 64
 
 
+class ShardEncoder:
+    """Routes and encodes rows for all the open ranges of a topic, so that a partition costs little memory."""
+
+    def __init__(self, format: ShardFormat[Any], config: TopicConfig) -> None:
+        self._format, self._config = format, config
+        self._open_shards: weakref.WeakSet[OpenShard] = weakref.WeakSet()
+        self._router: tuple[Layout, Router] | None = None
+        self.record_bytes: float | None = None
+        """The mean size of the records last encoded."""
+
+    def router(self, layout: Layout) -> Router:
+        if self._router is None or self._router[0] is not layout:
+            self._router = layout, Router(self._config, layout.features)
+        return self._router[1]
+
+    def spare_shards(self, features: FeatureSet) -> int:
+        """How many more fit in the topic's memory."""
+        elements = sum(min(math.prod(each.shape), MAX_ELEMENTS) for each in features if each.shape)
+        shard_bytes = _SHARD_BYTES + _FEATURE_BYTES * len(features) + _ELEMENT_BYTES * elements
+        return OPEN_SHARDS_BYTES // shard_bytes - len(self._open_shards)
+
+    def open(self, file: StagedFile, destination: Destination) -> OpenShard:
+        self._open_shards.add(shard := OpenShard(file, destination, self._format))
+        return shard
+
+    def write(self, decoded: Decoded, parts: list[tuple[OpenShard, Ints]]) -> int:
+        """Return the number of rows."""
+        size_bytes = self._format.write(decoded.batch, [(shard.stream, rows) for shard, rows in parts])
+        for shard, rows in parts:
+            shard.count(decoded, rows)
+        count = sum(len(rows) for _, rows in parts)
+        self.record_bytes = size_bytes / count if count else None
+        return count
+
+
 @dataclass(frozen=True)
-class Place:
+class RangePosition:
     """Where in its partition's log a range belongs."""
 
     partition: int
@@ -42,12 +86,20 @@ class Place:
 
 
 class PendingRange:
-    """The polling thread fills and rolls it. A worker may then commit it."""
+    """The sink's OffsetRange. The polling thread fills and rolls it. A worker may then commit it."""
 
-    def __init__(self, tools: Tools, place: Place) -> None:
-        self._tools, self.place = tools, place
-        self.first_offset = self.next_offset = place.first_offset
-        self.chunk_state = place.chunk_state
+    def __init__(
+        self, store: Store, encoder: ShardEncoder, roll: RollConfig, clock: Clock, position: RangePosition
+    ) -> None:
+        self._store, self._encoder, self._roll, self._clock, self.position = (
+            store,
+            encoder,
+            roll,
+            clock,
+            position,
+        )
+        self.first_offset = self.next_offset = position.first_offset
+        self.chunk_state = position.chunk_state
         self.records = 0
         self.skipped: Counter[str] = Counter()
         self.gaps: list[tuple[int, int]] = []
@@ -56,16 +108,17 @@ class PendingRange:
         self.dead_letters: OpenDeadLetters | None = None
         self.files: list[StagedFile] = []
         self._opened_at: float | None = None
-        self._is_crowded = self._is_rolled = False
-        self._fate = threading.Lock()  # Taken once and for all, by a commit or by a discard.
+        self._has_most_periods = self._is_rolled = False
+        self._claim = threading.Lock()  # Taken once and for all, by a commit or by a discard.
 
     @property
     def size_bytes(self) -> int:
-        return sum(file.size for file in self.files)
+        pending_bytes = sum(shard.stream.pending_bytes for shard in self.shards.values())
+        return sum(file.size for file in self.files) + pending_bytes
 
     @property
     def age_seconds(self) -> float:
-        return 0.0 if self._opened_at is None else time.monotonic() - self._opened_at
+        return 0.0 if self._opened_at is None else self._clock.monotonic() - self._opened_at
 
     @property
     def is_empty(self) -> bool:
@@ -73,49 +126,34 @@ class PendingRange:
 
     @property
     def is_due(self) -> bool:
-        return self.age_seconds >= self._tools.output.roll.age_seconds
+        return self.age_seconds >= self._roll.age_seconds
 
     @property
     def is_full(self) -> bool:
-        roll = self._tools.output.roll
-        return self._is_crowded or self.records >= (roll.records or math.inf) or self.size_bytes >= roll.size
+        roll = self._roll
+        return (
+            self._has_most_periods
+            or self.records >= (roll.records or math.inf)
+            or self.size_bytes >= roll.size
+            or any(shard.stream.is_full for shard in self.shards.values())
+        )
 
-    def add(self, decoded: Decoded, start: int, stop: int) -> int:
-        """Take messages from `start` to `stop`, or until the range may be full. Return the next index."""
+    def write_rows(self, decoded: Decoded, start: int, stop: int) -> int:
         with self._discarding_on_failure():
-            stop = self._write_rows(decoded, start, stop)
-            if decoded.faults:
-                raw, faults = decoded.messages.raw, decoded.faults
-                self.add_bad([(raw[index], faults[index]) for index in range(start, stop) if index in faults])
-            if len(decoded.tombstones):
-                self.skip("tombstones", len(_indexes_between(decoded.tombstones, start, stop)))
-            if stop > start:
-                self.advance((decoded.messages.raw[stop - 1].offset() or 0) + 1)
-        return stop
+            return self._write_rows(decoded, start, stop)
 
-    def add_bad(self, bad: Bad) -> None:
-        if self._tools.config.on_error == "skip":
-            reasons = Counter(fault.reason for _, fault in bad)
-            for reason in reasons.keys() - {Reason.INCOMPATIBLE_SCHEMA}:
-                self.skip(reason.value, reasons[reason])
-            bad = [each for each in bad if each[1].reason == Reason.INCOMPATIBLE_SCHEMA]
+    def write_dead_letters(self, bad: BadMessages) -> None:
         if bad:
             with self._discarding_on_failure():
                 self.dead_letters = self.dead_letters or OpenDeadLetters(self._new_file())
                 self.dead_letters.write(bad)
 
-    def skip(self, kind: str, count: int) -> None:
+    def count_skipped(self, kind: str, count: int) -> None:
         if count:
             self.skipped[kind] += count
             self._note_content()
 
-    def add_gap(self, first_offset: int, next_offset: int) -> None:
-        """Record offsets that Kafka deleted while they were needed, and stop needing them."""
-        self.note_lost(first_offset, next_offset)
-        self.advance(next_offset, self.chunk_state.surviving(range(next_offset, self.next_offset)))
-
-    def note_lost(self, first_offset: int, next_offset: int) -> None:
-        """Record offsets whose messages Kafka lost. After a truncation they hold others, still to be read."""
+    def record_gap(self, first_offset: int, next_offset: int) -> None:
         self.gaps.append((first_offset, next_offset))
         self._note_content()
 
@@ -127,26 +165,26 @@ class PendingRange:
             self.chunk_state = chunk_state
             self._note_content()
 
-    def roll(self, leader_epochs: EpochSpans = ()) -> "PendingRange":
-        """Close this range for its commit, and open the one after it."""
+    def roll(self, leader_epochs: EpochSpans = ()) -> Self:
         with self._discarding_on_failure():
             for shard in self.shards.values():
-                shard.finish()
+                shard.stream.finish()
         self._is_rolled, self.leader_epochs = True, leader_epochs
-        seq, offset, state = self.place.seq + 1, self.next_offset, self.chunk_state
-        return PendingRange(self._tools, replace(self.place, seq=seq, first_offset=offset, chunk_state=state))
+        seq, offset, state = self.position.seq + 1, self.next_offset, self.chunk_state
+        following = replace(self.position, seq=seq, first_offset=offset, chunk_state=state)
+        return type(self)(self._store, self._encoder, self._roll, self._clock, following)
 
     def discard(self) -> None:
         """Once a commit has begun this does nothing, since the log may name the files."""
-        if self._fate.acquire(blocking=False):
+        if self._claim.acquire(blocking=False):
             for shard in self.shards.values():
-                shard.abandon()
+                shard.stream.abandon()
             self.delete_files()
 
     def claim(self) -> bool:
         """Take the files for a commit. False if they were discarded, or another commit has them."""
         assert self._is_rolled, "roll() comes before a commit"
-        return self._fate.acquire(blocking=False)
+        return self._claim.acquire(blocking=False)
 
     def delete_files(self) -> None:
         for file in self.files:
@@ -156,13 +194,13 @@ class PendingRange:
         rows = _indexes_between(decoded.row_messages, start, stop)
         if not rows:
             return stop
-        router = self._tools.router(decoded.batch.layout)
+        router = self._encoder.router(decoded.batch.layout)
         if not self.is_full:  # A caller that cannot roll just now must still get on.
             stop = self._message_limit(decoded, rows, stop)
             rows = _indexes_between(decoded.row_messages, start, stop)
         groups = router.groups(decoded, rows)
         if not self.is_full and (row := self._first_row_past_periods(decoded, groups)) is not None:
-            self._is_crowded = True
+            self._has_most_periods = True
             stop = int(decoded.row_messages[row])
             groups = {route: kept for route, rows in groups.items() if len(kept := rows[rows < row])}
         if groups:
@@ -171,7 +209,7 @@ class PendingRange:
 
     def _message_limit(self, decoded: Decoded, rows: range, stop: int) -> int:
         """Stop after the message that reaches `roll.records`, or is expected to reach `roll.size`."""
-        roll, record_bytes = self._tools.output.roll, self._tools.record_bytes
+        roll, record_bytes = self._roll, self._encoder.record_bytes
         room_bytes = max(roll.size - self.size_bytes, roll.size * _LEAST_STEP_OF_SIZE)
         room = math.ceil(room_bytes / record_bytes) if record_bytes else 1
         if roll.records:
@@ -181,9 +219,9 @@ class PendingRange:
     def _first_row_past_periods(self, decoded: Decoded, groups: dict[int, Ints]) -> int | None:
         if groups.keys() <= self.shards.keys():
             return None
-        router = self._tools.router(decoded.batch.layout)
+        router = self._encoder.router(decoded.batch.layout)
         periods = set(map(router.period, self.shards))
-        spare_shards = self._tools.spare_shards(decoded.batch.features)
+        spare_shards = self._encoder.spare_shards(decoded.batch.features)
         new_routes = sorted(groups.keys() - self.shards.keys(), key=lambda route: groups[route][0])
         for opened, route in enumerate(new_routes):
             periods.add(router.period(route))
@@ -192,29 +230,21 @@ class PendingRange:
         return None
 
     def _write_groups(self, decoded: Decoded, router: Router, groups: dict[int, Ints]) -> None:
-        records = self._tools.encode(decoded.batch, np.concatenate(list(groups.values())))
-        data, done = records.data.data, 0
-        for route, rows in groups.items():
+        for route in groups:
             if route not in self.shards:
-                compression, compressors = self._tools.output.compression, self._tools.compressors
-                self.shards[route] = OpenShard(
-                    self._new_file(), router.destination(route), compression, compressors
-                )
-                self._tools.open_shards.add(self.shards[route])
-            self.shards[route].write(
-                data[records.bounds[done] : records.bounds[done + len(rows)]], decoded, rows
-            )
-            done += len(rows)
-        self.records += done
+                self.shards[route] = self._encoder.open(self._new_file(), router.destination(route))
+        self.records += self._encoder.write(
+            decoded, [(self.shards[route], groups[route]) for route in groups]
+        )
 
     def _new_file(self) -> StagedFile:
-        self.files.append(StagedFile(self._tools.store, self.place.partition, self.place.seq))
+        self.files.append(StagedFile(self._store, self.position.partition, self.position.seq))
         self._note_content()
         return self.files[-1]
 
     def _note_content(self) -> None:
         if self._opened_at is None:
-            self._opened_at = time.monotonic()
+            self._opened_at = self._clock.monotonic()
 
     @contextmanager
     def _discarding_on_failure(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.config import TopicConfig
-from headrace.features.decoded import Decoded
+from headrace.features.batch import Decoded
 from headrace.features.feature import FeatureSet
 from headrace.features.splits import Splitter
 from headrace.kernels.jit import Ints

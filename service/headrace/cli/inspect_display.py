@@ -1,0 +1,227 @@
+"""Shows the report of `inspect` in a terminal."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from headrace.cli.display import (
+    COLUMN_GAP,
+    Row,
+    fit_table,
+    open_console,
+    preview,
+    table_width,
+    text,
+    width_of,
+)
+from headrace.cli.inspect_report import DatasetReport, Totals
+from headrace.shards.log.entry import lost_offsets
+from headrace.text import byte_size, counted
+
+_SAMPLE_WIDTH = 24
+_MAX_LISTED = 8
+_NUMERIC = {"share", "target", "partition", "offsets", "records", "shards", "size", "version", "features"}
+_NUMERIC |= {"null", "min", "mean", "max", "std", "count"}
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_ASCII_BARS = " .:-=+*#@"
+
+_DIGITS, _MAX_DIGITS = 4, 15
+_EXPONENT_FROM = 1e8
+_MIN_RATIO = 0.001
+
+
+def show_report(report: DatasetReport) -> None:
+    console = open_console()
+    width, heights = console.width, _ASCII_BARS if console.options.ascii_only else _BARS
+
+    def table(rows: list[Row]) -> RenderableType | None:
+        return fit_table(rows, width, _NUMERIC) if rows else None
+
+    sections = {
+        f"Splits, by {report.split_by}": table(_splits(report)),
+        "Partitions": table(_partitions(report)),
+        "Schema versions": table(_versions(report)),
+        "Features": table(_features(report, width, heights)),
+        "TopicSample rows": _samples(report.samples, width),
+        "Dead letters": table(_dead_letters(report)),
+    }
+    console.print(text(report.topic, "bold"), *map(text, _overview(report)), sep="\n")
+    for title, section in sections.items():
+        if section is not None:
+            console.print(Text(), text(title, "bold"), sep="\n")
+            console.print(section)
+    for problem in report.problems:
+        console.print(Text(), text(f"warning: {problem}. Run `headrace verify`.", "yellow"), sep="\n")
+
+
+def _overview(report: DatasetReport) -> Iterator[str]:
+    yield report.location
+    unusual = [each for each in (report.file_format, report.compression) if each not in ("tfrecord", "none")]
+    stored = ", ".join([byte_size(report.bytes), *unusual])
+    folders = "" if report.folders == "none" else f", in folders by {report.folders}"
+    yield f"{counted(report.records, 'record')} in {counted(report.shards, 'shard')} ({stored}){folders}"
+    if report.first_time and report.last_time:
+        yield f"From {report.first_time:%Y-%m-%d %H:%M:%S} to {report.last_time:%Y-%m-%d %H:%M:%S} UTC"
+    if report.expired_shards:
+        yield f"Left out: {counted(report.expired_shards, 'expired shard')}"
+    if not report.versions:
+        yield "No features yet: the dataset awaits the topic's first good message"
+    if not report.dead_letters:
+        yield "No dead letters"
+
+
+def _total_cells(totals: Totals) -> Row:
+    return {"records": f"{totals.records:,}", "shards": f"{totals.shards:,}", "size": byte_size(totals.bytes)}
+
+
+def _splits(report: DatasetReport) -> list[Row]:
+    return [
+        {
+            "split": split.name,
+            "share": _percent(split.records / report.records) if report.records else "",
+            "target": _percent(split.fraction),
+            **_total_cells(split),
+        }
+        for split in report.splits
+    ]
+
+
+def _partitions(report: DatasetReport) -> list[Row]:
+    rows = []
+    for each in report.partitions:
+        skipped = each.skipped | {"lost by Kafka": lost_offsets(each.gaps), "rewinds": len(each.rewinds)}
+        offsets = f"{each.first_offset} to {each.next_offset - 1}"
+        rows.append(
+            {
+                "partition": str(each.partition),
+                "offsets": offsets if each.first_offset < each.next_offset else "none",
+                **_total_cells(each),
+                "skipped": ", ".join(f"{kind}: {count:,}" for kind, count in skipped.items() if count),
+            }
+        )
+    return rows
+
+
+def _versions(report: DatasetReport) -> list[Row]:
+    return [
+        {
+            "version": str(each.version),
+            "format": each.format,
+            "features": f"{each.features:,}",
+            "records": f"{each.records:,}",
+            "writer schemas": _abbreviated_list(each.writer_schemas),
+            "added": _abbreviated_list(each.added),
+        }
+        for each in report.versions
+    ]
+
+
+def _abbreviated_list(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more
+
+
+def _features(report: DatasetReport, width: int, heights: str) -> list[Row]:
+    """Return the most detailed table that fits. If none does, return the first, to be shown as a list."""
+    rows = [_feature(name, fields, heights) for name, fields in report.features.items()]
+    shortened = [
+        row | {key: _short_number(fields[key]) for key in ("min", "mean", "max")}
+        for row, fields in zip(rows, report.features.values(), strict=True)
+    ]
+    tables = (rows, list(_stack_notes(rows)), list(_stack_notes(shortened)))
+    return next((each for each in tables if each and table_width(each) <= width), rows)
+
+
+def _stack_notes(rows: list[Row]) -> Iterator[Row]:
+    """Narrow the table by moving the notes under the histogram, one to a line."""
+    for row in rows:
+        first, *others = [each for each in (row["histogram"], *row["notes"].split(", ")) if each] or [""]
+        yield row | {"histogram": first, "notes": ""}
+        yield from (dict.fromkeys(row, "") | {"histogram": each} for each in others)
+
+
+def _feature(name: str, fields: dict[str, Any], heights: str) -> Row:
+    low, high, variance, histogram = (fields[key] for key in ("min", "max", "variance", "histogram"))
+    spread = 0 if low is None else high - low
+    return {
+        "feature": name,
+        "type": fields["type"].replace(" or null", "?"),
+        "null": _percent(fields["null_ratio"]) if fields["null_ratio"] else "",
+        "min": _number(low, spread),
+        "mean": _number(fields["mean"], spread),
+        "max": _number(high, spread),
+        "std": "" if variance is None else _short_number(math.sqrt(variance)),
+        "histogram": _histogram_bars(histogram["counts"], heights) if spread else "",
+        "notes": ", ".join(_notes(fields)),
+    }
+
+
+def _notes(fields: dict[str, Any]) -> Iterator[str]:
+    if fields["nans"]:
+        yield f"{fields['nans']:,} NaN"
+    if fields["infinities"]:
+        yield f"{fields['infinities']:,} infinite"
+    sizes = [(each, "item") for each in fields["lengths"] if "*" in fields["type"]]
+    for lengths, unit in [*sizes, (fields["byte_lengths"], "byte")]:
+        if lengths and lengths["count"]:
+            least = "" if lengths["min"] == lengths["max"] else f"{lengths['min']:,} to "
+            yield least + counted(lengths["max"], unit)
+
+
+def _dead_letters(report: DatasetReport) -> list[Row]:
+    rows = []
+    for group in report.dead_letters:
+        letter = group.example
+        example = f"partition {letter.partition} offset {letter.offset}: {letter.detail}" if letter else ""
+        rows.append({"reason": group.reason, "count": f"{group.count:,}", "example": example})
+    return rows
+
+
+def _samples(samples: list[dict[str, Any]], width: int) -> Table | None:
+    """Show each sample row as a column, for as many rows as fit."""
+    if not samples or not samples[0]:
+        return None
+    name_width = min(max(width_of(name) for name in samples[0]), width // 2)
+    shown = samples[: max((width - name_width) // (_SAMPLE_WIDTH + COLUMN_GAP), 1)]
+    most = (width - name_width) // len(shown) - COLUMN_GAP
+    columns = [Column(no_wrap=True, max_width=most) for _ in shown]
+    table = Table.grid(Column(overflow="fold", width=name_width), *columns, padding=(0, COLUMN_GAP))
+    for name in samples[0]:
+        table.add_row(text(name, "cyan"), *(text(preview(row[name]) if name in row else "") for row in shown))
+    return table
+
+
+def _number(value: float | None, spread: float = 0) -> str:
+    """Format with four digits, or with more if the spread is small compared with the value."""
+    if value is None or isinstance(value, int):
+        return "" if value is None else str(value)
+    digits = _DIGITS
+    if 1 < abs(value) < 10**_MAX_DIGITS:
+        digits = max(digits, len(str(round(abs(value)))))
+    if 0 < spread < abs(value):
+        digits = max(digits, math.ceil(math.log10(abs(value) / spread)) + 2)
+    return f"{value:.{min(digits, _MAX_DIGITS)}g}"
+
+
+def _short_number(value: float | None) -> str:
+    """Like `_number`, but a large value is written with an exponent."""
+    return _number(value) if value is None or abs(value) < _EXPONENT_FROM else f"{value:.{_DIGITS}g}"
+
+
+def _percent(ratio: float) -> str:
+    """Format a ratio. One that is close to 0% or 100% is never rounded to it."""
+    if 0 < ratio < _MIN_RATIO:
+        return f"<{_MIN_RATIO:.1%}"
+    if 1 - _MIN_RATIO < ratio < 1:
+        return f">{1 - _MIN_RATIO:.1%}"
+    return f"{round(100 * ratio, 1):g}%"
+
+
+def _histogram_bars(counts: Sequence[int], heights: str) -> str:
+    """Draw a character for each bin. Only an empty bin is blank, so that outliers show."""
+    return "".join(heights[math.ceil(count / max(counts) * (len(heights) - 1))] for count in counts)

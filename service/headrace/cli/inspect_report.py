@@ -1,0 +1,246 @@
+"""Gathers what `inspect` shows. The fields of these structs are the keys of `--json`: do not rename them."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from headrace.cli.display import plain_values
+from headrace.errors import DamagedFile
+from headrace.features.batch import Batch
+from headrace.features.feature import FeatureSet
+from headrace.features.gather import gather
+from headrace.features.statistics.described import FeatureStatistics, Lengths, describe
+from headrace.features.statistics.summary import Histogram
+from headrace.shards.dataset import Dataset
+from headrace.shards.log.entry import DeadLetterFile, Shard
+from headrace.shards.log.summary import Summary
+from headrace.shards.reader import DatasetReader
+
+VERSION = 1
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+_SAMPLE_ROWS = 3
+
+
+class Totals(msgspec.Struct, kw_only=True):
+    records: int
+    shards: int
+    bytes: int
+    first_time: datetime | None
+    last_time: datetime | None
+
+
+class SplitTotals(Totals):
+    name: str
+    fraction: float
+
+
+class PartitionTotals(Totals):
+    partition: int
+    first_offset: int
+    next_offset: int
+    skipped: dict[str, int]
+    gaps: Sequence[tuple[int, int]]
+    rewinds: Sequence[tuple[int, int]]
+
+
+class VersionTotals(msgspec.Struct):
+    version: int
+    format: str
+    features: int
+    added: list[str]
+    records: int
+    writer_schemas: list[str]
+
+
+class DeadLetterExample(msgspec.Struct):
+    partition: int
+    offset: int
+    detail: str
+
+
+class DeadLetterGroup(msgspec.Struct):
+    reason: str
+    count: int
+    example: DeadLetterExample | None
+
+
+class DatasetReport(Totals):
+    """Its counts and statistics leave out the shards that have expired."""
+
+    version: int
+    topic: str
+    location: str
+    dataset_id: str
+    file_format: str
+    compression: str
+    folders: str
+    expired_shards: int
+    split_by: str | None
+    splits: list[SplitTotals]
+    partitions: list[PartitionTotals]
+    versions: list[VersionTotals]
+    features: dict[str, dict[str, Any]]
+    samples: list[dict[str, Any]]
+    dead_letters: list[DeadLetterGroup]
+    problems: list[str]
+
+    def to_json(self) -> str:
+        """msgspec turns an overflowed number into null, and then `json` escapes terminal controls."""
+        return json.dumps(msgspec.json.decode(msgspec.json.encode(self)), indent=2)
+
+
+def build_report(dataset: Dataset) -> DatasetReport:
+    logged, problems = dataset.shards(), list[str]()
+    shards = dataset.kept(logged)
+    fractions = dataset.splits.fractions if dataset.splits else {}
+    try:
+        samples = _sample_rows(dataset, shards)
+    except (DamagedFile, FileNotFoundError) as error:
+        samples, problems = [], [str(error)]
+    return DatasetReport(
+        version=VERSION,
+        topic=dataset.topic,
+        location=dataset.location,
+        dataset_id=dataset.id,
+        file_format=dataset.format,
+        compression=dataset.compression,
+        folders=dataset.folders,
+        expired_shards=len(logged) - len(shards),
+        split_by=dataset.splits.by if dataset.splits else None,
+        splits=[
+            SplitTotals(
+                name=name, fraction=fraction, **_totals([each for each in shards if each.split == name])
+            )
+            for name, fraction in fractions.items()
+        ],
+        partitions=_partitions(dataset, shards),
+        versions=_versions(dataset, shards),
+        features=_features(dataset, shards),
+        samples=samples,
+        dead_letters=_dead_letters(dataset, problems),
+        problems=problems,
+        **_totals(shards),
+    )
+
+
+def _totals(shards: Sequence[Shard]) -> dict[str, Any]:
+    ends_ms = [
+        ms for each in shards for ms in (each.min_timestamp_ms, each.max_timestamp_ms) if ms is not None
+    ]
+    return {
+        "records": sum(shard.count for shard in shards),
+        "shards": len(shards),
+        "bytes": sum(shard.size for shard in shards),
+        "first_time": _EPOCH + timedelta(milliseconds=min(ends_ms)) if ends_ms else None,
+        "last_time": _EPOCH + timedelta(milliseconds=max(ends_ms)) if ends_ms else None,
+    }
+
+
+def _partitions(dataset: Dataset, shards: list[Shard]) -> list[PartitionTotals]:
+    kept = {shard.path for shard in shards}
+
+    def partition(log: Summary) -> PartitionTotals:
+        return PartitionTotals(
+            partition=log.partition,
+            first_offset=max(log.first_offset, 0),
+            next_offset=max(log.next_offset, 0),
+            skipped=log.skipped,
+            gaps=log.gaps,
+            rewinds=log.rewinds,
+            **_totals([shard for shard in log.shards if shard.path in kept]),
+        )
+
+    return list(map(partition, dataset.partitions.values()))
+
+
+def _versions(dataset: Dataset, shards: list[Shard]) -> list[VersionTotals]:
+    versions: list[VersionTotals] = []
+    previous: FeatureSet | None = None
+    for number, file in dataset.versions.items():
+        if file.reader is None:
+            continue
+        features, own = file.reader.features, [each for each in shards if each.features_version == number]
+        names = [feature.name for feature in features if not feature.is_mask]
+        added = [] if previous is None else [name for name in names if name not in previous]
+        ids = sorted({each for shard in own for each in shard.schema_ids}, key=lambda each: (len(each), each))
+        records = sum(shard.count for shard in own)
+        versions.append(VersionTotals(number, file.reader.format, len(names), added, records, ids))
+        previous = features
+    return versions
+
+
+def _features(dataset: Dataset, shards: list[Shard]) -> dict[str, dict[str, Any]]:
+    if dataset.versions[dataset.position.features_version].reader is None:
+        return {}
+    described = describe(dataset.statistics(shards), dataset.features)
+    return {
+        name: {"type": dataset.features[name].type_text, **_fields(each)} for name, each in described.items()
+    }
+
+
+def _fields(statistics: FeatureStatistics | Lengths) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Histogram):
+            return value._asdict()
+        if isinstance(value, tuple):
+            return list(map(plain, value))
+        return _fields(value) if isinstance(value, Lengths) else value
+
+    left_out = ("name", "element_mean", "element_variance")
+    return {key: plain(value) for key, value in vars(statistics).items() if key not in left_out}
+
+
+def _dead_letters(dataset: Dataset, problems: list[str]) -> list[DeadLetterGroup]:
+    files = dataset.dead_letter_files()
+    counts: Counter[str] = Counter()
+    for file in files:
+        counts.update(file.reasons)
+    kept = dataset.kept(files)
+    groups = []
+    for reason, count in counts.most_common():
+        try:
+            example = _dead_letter_example(dataset, kept, reason)
+        except (DamagedFile, FileNotFoundError) as error:
+            example = None
+            problems.append(str(error))
+        groups.append(DeadLetterGroup(reason, count, example))
+    return groups
+
+
+def _dead_letter_example(
+    dataset: Dataset, files: list[DeadLetterFile], reason: str
+) -> DeadLetterExample | None:
+    letters = (
+        each for file in reversed(files) if reason in file.reasons for each in dataset.dead_letters(file)
+    )
+    letter = next((each for each in letters if each.reason == reason), None)
+    return DeadLetterExample(letter.partition, letter.offset, letter.detail) if letter else None
+
+
+def _sample_rows(dataset: Dataset, shards: list[Shard]) -> list[dict[str, Any]]:
+    """Return a few rows of the newest shards, as plain values."""
+    rows: list[dict[str, Any]] = []
+    newest_first = sorted(shards, key=lambda each: (each.features_version, each.max_timestamp_ms or 0))[::-1]
+    for shard in newest_first[:_SAMPLE_ROWS]:
+        if len(rows) < _SAMPLE_ROWS:
+            version = shard.features_version
+            reader = DatasetReader(dataset, dataset.features_at(version).names, version)
+            with closing(reader.read(shard)) as batches:
+                batch = next(batches)
+            rows += _batch_rows(gather([(batch, np.arange(len(batch))[: _SAMPLE_ROWS - len(rows)])]))
+    return rows
+
+
+def _batch_rows(batch: Batch) -> list[dict[str, Any]]:
+    columns = {
+        feature.name: plain_values(batch, feature) for feature in batch.features if not feature.is_mask
+    }
+    return [{name: values[row] for name, values in columns.items()} for row in range(len(batch))]

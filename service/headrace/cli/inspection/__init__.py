@@ -1,1 +1,0 @@
-"""What `headrace inspect` finds, and how it shows it."""

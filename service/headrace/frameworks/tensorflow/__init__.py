@@ -1,0 +1,1 @@
+"""Adapts the readers to tf.data."""

@@ -1,0 +1,146 @@
+"""A Reader's batches as a tf.data.Dataset. Kernels decode them, and TensorFlow only unpacks them."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from headrace.features.batch import Layout
+from headrace.frameworks.tensorflow.generators import GuardedGenerator, from_generator
+from headrace.frameworks.tensorflow.packing import Packed, Packer, unpack
+from headrace.frameworks.tensorflow.tensors import (
+    Tensor,
+    no_autograph,
+    to_model_inputs,
+    with_cardinality,
+    without_auto_sharding,
+)
+from headrace.readers.batcher import ReadyBatches
+from headrace.readers.options import Selection
+from headrace.readers.reader import Reader
+from headrace.readers.stored.order import window_rows
+from headrace.readers.stored.reader import StoredReader
+from headrace.readers.stored.rows import StoredRows
+
+_NO_STATE = (
+    "tf.data reads ahead, so the position of training is not known here. Loop over the batches themselves, "
+    "or use shard_dataset with tf.train.Checkpoint, or kafka_dataset with ResumeCallback"
+)
+_EMPTY_ELEMENT_SECONDS = 0.05
+_ELEMENTS_AHEAD = 2
+_CHUNKS_PER_WINDOW = 4
+_OPEN_PASSES = 4
+_EPOCH_NUMBERS = 2**32
+
+
+def reader_dataset(reader: Reader) -> Any:
+    """Each pass of the dataset is the reader's next."""
+
+    def read() -> Generator[ReadyBatches, None, None]:
+        reader.no_state_reason = _NO_STATE
+        return reader.read_untracked()
+
+    packer = _packer(reader)
+    return _batches_of(reader, packer, packed_dataset(read, packer))
+
+
+def checkpointable_dataset(
+    rows: StoredRows, batch_size: int, shard: Any, shuffle: bool, seed: int | None
+) -> Any:
+    """Its iterators can be saved, because each element is a function of numbers that tf.data holds.
+
+    As with `tf.data.Dataset.shuffle`, the seed and the count of earlier passes decide a pass's order.
+    """
+    reader = StoredReader(rows, batch_size, shard, shuffle, seed=0)
+    packer = _packer(reader)
+    chunks = _Chunks(reader, packer, window_rows(rows.stored) // _CHUNKS_PER_WINDOW)
+
+    def chunks_of(random: Tensor) -> Any:
+        def chunk(index: Tensor) -> Tensor:
+            epoch = random % _EPOCH_NUMBERS
+            packed = tf.numpy_function(chunks.get, [epoch, index], tf.string, stateful=False)
+            return tf.ensure_shape(packed, [None, packer.strings_per_batch])
+
+        return tf.data.Dataset.range(chunks.count).map(no_autograph(chunk))
+
+    passes = tf.data.Dataset.random(seed, rerandomize_each_iteration=bool(shuffle)).take(1)
+    return _batches_of(reader, packer, passes.flat_map(no_autograph(chunks_of)))
+
+
+def packed_dataset(
+    read: Callable[..., Generator[ReadyBatches, None, None]], packer: Packer, args: Any = None
+) -> Any:
+    """A dataset of what `read(*args)` yields. Each element holds the packed batches that were ready together.
+
+    An empty element lets TensorFlow cancel a pass that is waiting. Every element has a cost, so empty ones
+    are sent only now and then.
+    """
+
+    def elements(*values: Any) -> Generator[Packed, None, None]:
+        empty = np.empty((0, packer.strings_per_batch), object)
+        with closing(read(*values)) as batches:
+            due = time.monotonic() + _EMPTY_ELEMENT_SECONDS
+            for ready in batches:
+                if ready or time.monotonic() >= due:
+                    yield np.concatenate([empty, *(packer.pack(*slices) for slices in ready)])
+                    due = time.monotonic() + _EMPTY_ELEMENT_SECONDS
+
+    return from_generator(elements, tf.TensorSpec([None, packer.strings_per_batch], tf.string), args)
+
+
+def unpacked(packed: Any, packer: Packer, selection: Selection, count: int | None = None) -> Any:
+    """The model's inputs, from a dataset whose elements each hold any number of packed batches.
+
+    It prefetches those elements, and not batches. A `take` that ends waits for the prefetch in progress, and
+    on a quiet topic only empty elements would come.
+    """
+    batches = packed.prefetch(_ELEMENTS_AHEAD).unbatch()
+    if count is not None:
+        batches = with_cardinality(batches, count)
+    return to_model_inputs(batches, partial(unpack, packer), selection)
+
+
+def _packer(reader: Reader) -> Packer:
+    return Packer(Layout(reader.schema.features), reader.selection.names)
+
+
+def _batches_of(reader: Reader, packer: Packer, packed: Any) -> Any:
+    dataset = unpacked(packed, packer, reader.selection, reader.batch_count())
+    return dataset if reader.options()["shard"] is None else without_auto_sharding(dataset)
+
+
+class _Chunks:
+    """Gives any run of an epoch's packed batches. A few passes stay open, so asking in order is quick."""
+
+    def __init__(self, reader: StoredReader, packer: Packer, rows_each: int) -> None:
+        self._reader, self._packer = reader, packer
+        self._batches_each = max(1, rows_each // reader.batch_size)
+        self.count = -(-reader.batch_count() // self._batches_each)
+        self._open: deque[tuple[tuple[int, int], Iterator[Packed]]] = deque(maxlen=_OPEN_PASSES)
+        self._lock = threading.Lock()
+
+    def get(self, epoch: int, index: int) -> Packed:
+        epoch, index = int(epoch), int(index)
+        with self._lock:
+            if waiting := next((each for each in self._open if each[0] == (epoch, index)), None):
+                self._open.remove(waiting)
+        chunks = waiting[1] if waiting else GuardedGenerator(self._read(epoch, index))
+        chunk = next(chunks)
+        if index + 1 < self.count:
+            with self._lock:
+                self._open.append(((epoch, index + 1), chunks))
+        return chunk
+
+    def _read(self, epoch: int, index: int) -> Generator[Packed, None, None]:
+        batches = range(index * self._batches_each, self._reader.batch_count())
+        with closing(self._reader.read(epoch, batches)) as groups:
+            packed = chain.from_iterable(self._packer.pack(*slices) for ready in groups for slices in ready)
+            while chunk := list(islice(packed, self._batches_each)):
+                yield np.stack(chunk)

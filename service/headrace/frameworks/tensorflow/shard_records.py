@@ -1,0 +1,171 @@
+"""Reads the serialized records of shards, filling in later features and applying the row filters."""
+
+from collections.abc import Generator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from headrace.errors import DamagedFile
+from headrace.features.feature import FeatureSet
+from headrace.frameworks.tensorflow.generators import from_generator
+from headrace.frameworks.tensorflow.parsing import DefaultsSuffix, defaults_suffixes, parse
+from headrace.frameworks.tensorflow.tensors import Tensor, no_autograph
+from headrace.kernels.crc32c import HEADER_BYTES
+from headrace.readers.options import Selection
+from headrace.readers.stored.query import ShardSlice
+from headrace.readers.stored.rows import StoredRows
+from headrace.shards.dataset import Dataset
+from headrace.shards.log.entry import Shard
+from headrace.shards.tfrecord.compression import TENSORFLOW_NAMES
+from headrace.shards.tfrecord.scan import FRAME_BYTES, scan
+
+_BLOCK = (tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.int64))
+_READ_BYTES = 2**18
+_CHUNK_RECORDS = 1024
+_CHUNK_BYTES = 4 * 2**20
+_SHUFFLE_RECORDS = 10_000
+_SHUFFLE_BYTES = 128 * 2**20
+_SHUFFLE_FILES = 16
+
+
+class ShardFiles:
+    """Opens shards. TensorFlow reads local files itself. It never sees a store's URL: Python reads those."""
+
+    def __init__(self, stored: Dataset, shards: Sequence[Shard]) -> None:
+        self._stored = stored
+        self._by_path = {shard.path: shard for shard in shards}
+        self.are_local = all(stored.local_path(shard) for shard in shards)
+        if self.are_local:
+            for shard in shards:  # TensorFlow takes a file that is cut between records for a whole one.
+                if (size := Path(self.name(shard)).stat().st_size) != shard.size:
+                    raise DamagedFile(
+                        f"{self.name(shard)} has {size:,} bytes, and the log says {shard.size:,}"
+                    )
+
+    def name(self, shard: Shard) -> str:
+        local = self._stored.local_path(shard)
+        return str(Path(local).absolute()) if local else shard.path
+
+    def records(self, name: Tensor) -> Any:
+        if not self.are_local:
+            return from_generator(self._blocks, _BLOCK, [name]).map(no_autograph(_payloads)).unbatch()
+        # tf.data.TFRecordDataset would wrap this op in one more flat_map, which every record pays for.
+        compression = TENSORFLOW_NAMES[self._stored.compression]
+        op = tf.raw_ops.TFRecordDataset(filenames=name, compression_type=compression, buffer_size=_READ_BYTES)
+        return tf.data.experimental.from_variant(op, tf.TensorSpec([], tf.string))
+
+    def _blocks(self, name: bytes) -> Generator[tuple[Any, Any], None, None]:
+        shard, count = self._by_path[name.decode()], 0
+        place = f"{self._stored.location}/{shard.path}"
+        with self._stored.open(shard) as stream:
+            for block in scan(stream, place, self._stored.compression):
+                count += len(block)
+                yield np.array(block.data, object), block.bounds
+        if count != shard.count:
+            raise DamagedFile(f"{place} has {count:,} records, and the log says {shard.count:,}")
+
+
+def _payloads(data: Tensor, bounds: Tensor) -> Tensor:
+    payloads = tf.strings.substr(data, bounds[:-1] + HEADER_BYTES, bounds[1:] - bounds[:-1] - FRAME_BYTES)
+    return tf.ensure_shape(payloads, [None])
+
+
+class _Upgrade(NamedTuple):
+    """What a record needs in order to go from the `older` features to those of `version`."""
+
+    version: int
+    older: FeatureSet
+    suffixes: list[DefaultsSuffix]
+
+
+class _SliceTensors(NamedTuple):
+    """A ShardSlice, as tensors."""
+
+    name: Tensor
+    version: Tensor
+    is_cut: Tensor
+    skip: Tensor
+    take: Tensor
+
+
+class ShardRecords:
+    """The records of shards, with the newest features, and without null labels or times out of range.
+
+    Each stage is added only if some shard needs it, so the usual dataset goes straight from file to batch.
+    """
+
+    def __init__(self, chosen: StoredRows) -> None:
+        stored, shards, self._filter = chosen.stored, chosen.shards, chosen.filter
+        self._stored, self._files = stored, ShardFiles(stored, shards)
+        self._label_mask, self._timestamp = self._filter.label_mask, self._filter.timestamp
+        self._time_range = self._filter.time_range if any(map(self._filter.cuts, shards)) else None
+        self._upgrades = _upgrades(stored, shards, chosen.selection)
+        records = sum(each.count for each in shards)
+        self._record_bytes = 1 + sum(each.size for each in shards) // max(1, records)
+
+    def dataset(self, slices: Sequence[ShardSlice], shuffle: bool = False, seed: int | None = None) -> Any:
+        is_sliced = any(each != ShardSlice(each.shard) for each in slices)
+
+        def read(file: _SliceTensors) -> Any:
+            records = self._records(file)
+            return records.skip(file.skip).take(file.take) if is_sliced else records
+
+        files = self._slice_dataset(slices)
+        if not (shuffle and slices):
+            return files.flat_map(no_autograph(read))
+        mixed = files.shuffle(len(slices), seed).interleave(no_autograph(read), cycle_length=_SHUFFLE_FILES)
+        return mixed.shuffle(self._records_that_fit(_SHUFFLE_BYTES, _SHUFFLE_RECORDS), seed)
+
+    def _slice_dataset(self, slices: Sequence[ShardSlice]) -> Any:
+        files = _SliceTensors(
+            tf.constant([self._files.name(each.shard) for each in slices], tf.string),
+            tf.constant([each.shard.features_version for each in slices], tf.int64),
+            tf.constant([self._filter.cuts(each.shard) for each in slices], tf.bool),
+            tf.constant([each.skip for each in slices], tf.int64),
+            tf.constant([each.take for each in slices], tf.int64),
+        )
+        return tf.data.Dataset.from_tensor_slices(files)
+
+    def _records(self, file: _SliceTensors) -> Any:
+        if not (self._upgrades or self._label_mask or self._time_range):
+            return self._files.records(file.name)
+        chunks = self._files.records(file.name).batch(self._records_that_fit(_CHUNK_BYTES, _CHUNK_RECORDS))
+        prepare = no_autograph(lambda chunk: self._filtered(self._upgraded(chunk, file), file))
+        return chunks.map(prepare).unbatch()
+
+    def _upgraded(self, records: Tensor, file: _SliceTensors) -> Tensor:
+        for version, older, added in self._upgrades:
+            masks = [each.mask for each in added if each.mask]
+            present = parse(older, masks, records) if masks else {}
+            for mask, where_present, where_null in added:
+                suffix = tf.where(present[mask], where_present, where_null) if mask else where_present
+                records = tf.strings.join([records, tf.where(file.version < version, suffix, b"")])
+        return records
+
+    def _filtered(self, records: Tensor, file: _SliceTensors) -> Tensor:
+        names = [name for name in (self._label_mask, self._time_range and self._timestamp) if name]
+        if not names:
+            return records
+        tensors = parse(self._stored.features, names, records)
+        wanted = tensors[self._label_mask] if self._label_mask else True
+        if self._time_range and self._timestamp:
+            stamps, (start_ms, end_ms) = tensors[self._timestamp], self._time_range
+            wanted &= ~file.is_cut | (stamps >= start_ms) & (stamps < end_ms)
+        return tf.boolean_mask(records, wanted)
+
+    def _records_that_fit(self, size_bytes: int, at_most: int) -> int:
+        return max(1, min(at_most, size_bytes // self._record_bytes))
+
+
+def _upgrades(stored: Dataset, shards: Sequence[Shard], selection: Selection) -> list[_Upgrade]:
+    oldest = min((shard.features_version for shard in shards), default=stored.position.features_version)
+    if all(name in stored.features_at(oldest) for name in selection.names):
+        return []
+    versions = [(each, stored.features_at(each)) for each in sorted(stored.versions) if each >= oldest]
+    return [
+        _Upgrade(version, older, defaults_suffixes(older, newer))
+        for (_, older), (version, newer) in pairwise(versions)
+    ]

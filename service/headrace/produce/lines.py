@@ -1,0 +1,135 @@
+"""Encodes a line of JSON as a Protobuf, Example or JSON body."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from google.protobuf import json_format, message_factory
+from google.protobuf.message import EncodeError, Message
+from pydantic import ByteSize
+
+from headrace.config import Limits, TopicConfig
+from headrace.decode.avro.encoding import encode_long
+from headrace.decode.example.format import ExampleFormat, ExampleReader
+from headrace.decode.example.message import LIST_NAMES, example_class
+from headrace.decode.format import Bodies, SchemaSource
+from headrace.decode.json.format import JsonFormat, JsonReader
+from headrace.decode.json.parsing import parse_json
+from headrace.decode.protobuf.format import ProtobufFormat, ProtobufReader
+from headrace.errors import ConfigError, Fault, Reason, SchemaError
+from headrace.features.batch import Layout
+from headrace.features.feature import DType
+
+_JSON_TYPES: dict[DType, set[type]] = {
+    DType.BYTES: {str},
+    DType.INT64: {int, bool},
+    DType.FLOAT32: {int, float},
+}
+_CONVERTERS: dict[DType, Any] = {DType.BYTES: str.encode, DType.INT64: int, DType.FLOAT32: float}
+
+
+@dataclass(frozen=True)
+class LineEncoder:
+    encode: Callable[[bytes], bytes]
+    """Raises Fault."""
+    message: Callable[[], Message] = Message
+    """Makes an empty message of the topic's type, unless the format is JSON."""
+    source: SchemaSource | None = None
+    schema_type: str = "PROTOBUF"
+    indexes: bytes = b""
+    """What follows the schema id in Confluent's framing."""
+
+
+def line_encoder(config: TopicConfig, latest: SchemaSource | None) -> LineEncoder:
+    """`latest` is the subject's latest schema, which serves where the config has none."""
+    if config.format != "example" and not config.schema_paths and latest is None:
+        raise ConfigError("set `schema`, since the registry has none for this topic")
+    try:
+        if config.format == "protobuf":
+            protobuf = ProtobufFormat(config)
+            return _for_protobuf(protobuf.configured() or protobuf.infer(latest, None))
+        if config.format == "json":
+            json = JsonFormat(config)
+            return _for_json(json.configured() or json.infer(latest, None))
+        reader = ExampleFormat(config).configured()
+    except (SchemaError, Fault) as error:
+        raise ConfigError(f"the schema cannot be used: {error}") from None
+    return _for_example(reader) if reader else LineEncoder(partial(_encode_example, {}), example_class())
+
+
+def _for_example(reader: ExampleReader) -> LineEncoder:
+    dtypes = {key.name: key.dtype for key in reader.keys}
+    decoder = reader.decoder(Layout(reader.features), Limits(decoded_size=ByteSize(sys.maxsize)), False)
+
+    def encode(line: bytes) -> bytes:
+        body = _encode_example(dtypes, line)
+        if faults := decoder.decode(Bodies.join([body]), [decoder.compile(None)]).faults:
+            raise faults[0]
+        return body
+
+    return LineEncoder(encode, example_class())
+
+
+def _for_json(reader: JsonReader) -> LineEncoder:
+    def encode(line: bytes) -> bytes:
+        reader.check(parse_json(line))
+        return line.strip()
+
+    schema_type = "AVRO" if reader.documents.is_avro else "JSON"
+    return LineEncoder(encode, source=reader.documents.source, schema_type=schema_type)
+
+
+def _for_protobuf(reader: ProtobufReader) -> LineEncoder:
+    message_class = message_factory.GetMessageClass(reader.message_type)
+    source = reader.files.source(reader.message_type)
+    path = () if source.message_indexes == (0,) else source.message_indexes
+    indexes = b"".join(map(encode_long, (len(path), *path)))  # They are zigzag varints, as Avro's are.
+
+    def encode(line: bytes) -> bytes:
+        return _encode_message(message_class(), _parse_object(line))
+
+    return LineEncoder(encode, message_class, source, indexes=indexes)
+
+
+def _parse_object(line: bytes) -> dict[str, Any]:
+    document = parse_json(line)
+    if not isinstance(document, dict):
+        raise Fault(Reason.WRONG_TYPE, "the line is not a JSON object")
+    return document
+
+
+def _encode_message(message: Any, document: Any) -> bytes:
+    try:
+        json_format.ParseDict(document, message, descriptor_pool=message.DESCRIPTOR.file.pool)
+        return bytes(message.SerializeToString())
+    except (json_format.ParseError, EncodeError, TypeError) as error:
+        raise Fault(Reason.WRONG_TYPE, " ".join(str(error).split())) from None
+
+
+def _encode_example(dtypes: dict[str, DType], line: bytes) -> bytes:
+    """A line gives each key's value or values, or else is an Example in Protobuf's JSON mapping."""
+    document = _parse_object(line)
+    example: Any = example_class()()
+    if isinstance(document.get("features"), dict):
+        return _encode_message(example, document)
+    for name, given in document.items():
+        if given is not None:
+            _fill(example.features.feature[name], name, given, dtypes.get(name))
+    return bytes(example.SerializeToString(deterministic=True))
+
+
+def _fill(feature: Any, name: str, given: Any, declared: DType | None) -> None:
+    values = given if isinstance(given, list) else [given]
+    choices = [declared] if declared else list(_JSON_TYPES)
+    dtype = next((each for each in choices if _JSON_TYPES[each].issuperset(map(type, values))), None)
+    if dtype is None:
+        raise Fault(Reason.WRONG_TYPE, f"{name} does not hold {' or '.join(choices)} values alone")
+    if not values and not declared:
+        return
+    try:
+        getattr(feature, LIST_NAMES[dtype]).SetInParent()
+        getattr(feature, LIST_NAMES[dtype]).value.extend(list(map(_CONVERTERS[dtype], values)))
+    except (ValueError, OverflowError):
+        raise Fault(Reason.WRONG_TYPE, f"{name} holds a number that is too large for {dtype}") from None

@@ -1,0 +1,1 @@
+"""Reads batches straight from a Kafka topic."""

@@ -1,0 +1,1 @@
+"""Reads batches from a dataset's shards."""

@@ -1,0 +1,1 @@
+"""Parquet shards. Importing anything here loads pyarrow."""

@@ -1,1 +1,0 @@
-"""The tf.data side. Nothing below this layer imports TensorFlow."""

@@ -1,1 +1,0 @@
-"""Reads a dataset's shards into tensors."""

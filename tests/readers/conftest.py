@@ -1,0 +1,1 @@
+from tests.training.conftest import fleet, fleets, kafka_trips, trips  # noqa: F401
