@@ -28,6 +28,10 @@ class IncompatibleSchema(SchemaError):
     """A valid writer schema that the reader schema cannot read."""
 
 
+class OtherType(IncompatibleSchema):
+    """A writer schema for another kind of record than the dataset holds."""
+
+
 class DamagedFile(HeadraceError):
     """A stored file that is cut short, or fails its checksum."""
 
@@ -79,6 +83,7 @@ class Reason(StrEnum):
     WRONG_SHAPE = "wrong-shape"
     OVER_LIMIT = "over-limit"
     INCOMPLETE_CHUNKS = "incomplete-chunks"
+    OTHER_TYPE = "other-type"
 
 
 class Fault(HeadraceError):

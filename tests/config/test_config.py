@@ -99,7 +99,7 @@ def test_the_environment_overrides_the_file(load, monkeypatch, tmp_path):
         (
             "car-sensors:",
             "t: {format: json, framing: container}",
-            "format json takes framing confluent or none",
+            "format json takes framing confluent, glue, length-prefixed or none",
         ),
         ("car-sensors:", "t: {format: AVRO}", "did you mean 'avro'?"),
         ("car-sensors:", "t: {splits: {by: x, fractions: {a: 0.5, A: 0.5}}}", "differ only in case"),

@@ -1,6 +1,8 @@
 import pytest
 
-from headrace.decode.advice import likely_framing, sample_warnings
+from headrace.config import TopicConfig
+from headrace.decode.advice import sample_warnings
+from headrace.decode.framing.advice import likely_framing
 from tests.decode.avro.generate import encode, record
 from tests.decode.framed import ROWS, Framer
 from tests.decode.support import decoder_for, messages, save
@@ -42,4 +44,4 @@ def test_names_that_keras_cannot_export(tmp_path):
     ],
 )
 def test_the_framing_that_bytes_look_like(registry, form, advice):
-    assert advice in likely_framing(messages(None, Framer(registry).frame(form, ROWS[0])))
+    assert advice in likely_framing(messages(None, Framer(registry).frame(form, ROWS[0])), TopicConfig())

@@ -20,7 +20,10 @@ from tests.shards.writing import TOPIC, decoded, pinned_writer, write
 def pipeline_for(tmp_path):
     def build(wrap=lambda decode: decode, for_dataset=True, schema=SCHEMA, **config):
         decoder = decoder_for(framing="none", schema=str(save(tmp_path, schema)), **config)
-        policy, guard = ErrorPolicy("t", decoder.config), StartupGuard("t", for_dataset=for_dataset)
+        policy, guard = (
+            ErrorPolicy("t", decoder.config),
+            StartupGuard("t", decoder.config, for_dataset=for_dataset),
+        )
         return Pipeline(Reassembler(decoder.config, {}), wrap(decoder.decode), policy, guard)
 
     return build

@@ -11,7 +11,7 @@ from pathlib import Path
 from headrace.check.findings import Finding, TopicSample, failure
 from headrace.check.topic import TopicCheck
 from headrace.config import Config, OutputConfig
-from headrace.decode.registry import Registry
+from headrace.decode.registry import Registry, open_registry
 from headrace.errors import HeadraceError
 from headrace.kafka.clients import check_properties
 from headrace.kafka.cluster import Cluster
@@ -32,7 +32,7 @@ _RACE_SECONDS = 1
 def check_all(config: Config) -> Iterator[Finding | TopicSample]:
     """Yield each result as it is found. After a failure, the checks that can still run do."""
     check_properties(config.kafka)
-    registry = Registry(config.schema_registry) if config.schema_registry else None
+    registry = open_registry(config)
     yield Finding("ok", "config", counted(len(config.topics), "topic"))
     with Cluster(config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS) as cluster:
         has_broker = yield from _check_broker(cluster)
@@ -41,7 +41,7 @@ def check_all(config: Config) -> Iterator[Finding | TopicSample]:
         if has_broker and config.output:
             yield from _check_permissions(cluster, group_id(config), config.topics)
         for name, topic in config.topics.items():
-            if has_broker and (has_registry or not topic.uses_registry):
+            if has_broker and (has_registry or not any(each.uses_registry for each in topic.parts)):
                 yield from TopicCheck(config, name, cluster, registry, config.output if has_store else None)
 
 

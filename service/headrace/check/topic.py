@@ -7,8 +7,9 @@ from typing import Literal
 
 from headrace.check.findings import Finding, TopicSample, failure
 from headrace.config import Config, OutputConfig, TopicConfig
-from headrace.decode.advice import likely_framing, sample_warnings
+from headrace.decode.advice import sample_warnings
 from headrace.decode.finder import retry_pending
+from headrace.decode.framing.advice import likely_framing
 from headrace.decode.registry import Registry
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import HeadraceError, Reason
@@ -107,7 +108,7 @@ class TopicCheck:
         registry: Registry | None,
         output: OutputConfig | None,
     ) -> None:
-        self._name, self._config, self._properties = name, config.topics[name], config.kafka
+        self._name, self._config, self._properties = name, config.topic(name), config.kafka
         self._cluster, self._registry, self._output = cluster, registry, output
 
     def __iter__(self) -> Iterator[Finding | TopicSample]:
@@ -171,7 +172,7 @@ class TopicCheck:
             )
         else:
             schemas_only = all(fault.reason == Reason.INCOMPATIBLE_SCHEMA for fault in faults.values())
-            advice = "" if schemas_only else f" {likely_framing(messages)}"
+            advice = "" if schemas_only else f" {likely_framing(messages, self._config)}"
             yield Finding("failed", self._name, f"every sampled message is bad.{advice}")
         policy = ErrorPolicy(self._name, self._config)
         for reason in dict.fromkeys(fault.reason for fault in faults.values()):

@@ -1,6 +1,7 @@
 """The keys at the top of the file."""
 
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,7 @@ Compression = Literal["none", "gzip", "zlib", "snappy", "zstd"]
 _COMPRESSIONS = {"tfrecord": ("none", "gzip", "zlib"), "parquet": ("snappy", "zstd", "none")}
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+_TOPIC_GLOB = re.compile(r"(?=.*[*?[])(?:[A-Za-z0-9._*?-]|\[!?[A-Za-z0-9._-]+\]){1,249}")
 _STORE_SCHEMES = ("s3", "gs", "az")
 
 # Properties that would break delivery: the one value that is safe, and why.
@@ -92,11 +94,34 @@ class Config(Section):
     shutdown_timeout_seconds: Seconds = Field(20, alias="shutdown_timeout")
     topics: dict[str, TopicConfig] = Field(min_length=1)
 
+    @property
+    def topic_names(self) -> list[str]:
+        """The keys of `topics` that are not globs."""
+        return [name for name in self.topics if _TOPIC_NAME.fullmatch(name)]
+
+    @property
+    def topic_globs(self) -> list[str]:
+        return [name for name in self.topics if not _TOPIC_NAME.fullmatch(name)]
+
+    def entry_for(self, name: str) -> str | None:
+        """The key of `topics` that a topic falls under: its own name, or else the first glob that matches.
+
+        Kafka's own topics start with an underscore, so only a glob that does too can match them.
+        """
+        if not _TOPIC_NAME.fullmatch(name):
+            return None
+        globs = (glob for glob in self.topic_globs if glob.startswith("_") or not name.startswith("_"))
+        return (
+            name if name in self.topics else next((each for each in globs if fnmatchcase(name, each)), None)
+        )
+
     def topic(self, name: str) -> TopicConfig:
-        if name not in self.topics:
-            hint = did_you_mean(name, self.topics) or f"; it has {', '.join(self.topics)}"
+        if (entry := self.entry_for(name)) is None:
+            if name in self.topics:
+                raise ConfigError(f"{name!r} is a glob; give the name of one topic that it matches")
+            hint = did_you_mean(name, self.topic_names) or f"; it has {', '.join(self.topics)}"
             raise ConfigError(f"the config has no topic {name!r}{hint}")
-        return self.topics[name]
+        return self.topics[entry]
 
     def required_output(self) -> OutputConfig:
         if self.output is None:
@@ -124,13 +149,18 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
         for name, topic in self.topics.items():
-            if not _TOPIC_NAME.fullmatch(name):
-                raise ValueError(f"topics: {name!r} is not a Kafka topic name (letters, digits, . _ and -)")
-            if topic.uses_registry and self.schema_registry is None:
+            if not _TOPIC_NAME.fullmatch(name) and not _TOPIC_GLOB.fullmatch(name):
                 raise ValueError(
-                    f"topics.{name}: framing {topic.framing} needs schema_registry.url; "
-                    "if the messages have no registry prefix, set `framing`"
+                    f"topics: {name!r} is not a Kafka topic name (letters, digits, . _ and -), "
+                    "nor a glob of one (with *, ? or [...])"
                 )
+            for each in topic.parts:
+                if each.uses_registry and self.schema_registry is None:
+                    place, what = (name, "messages") if each is topic else (f"{name}.key", "keys")
+                    raise ValueError(
+                        f"topics.{place}: framing {each.framing} needs schema_registry.url; "
+                        f"if the {what} have no registry prefix, set `framing`"
+                    )
         return self
 
 

@@ -2,7 +2,7 @@
 
 import math
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, field_validator, model_validator
 
@@ -10,16 +10,18 @@ from headrace.config.values import MIB, ConfigPath, Seconds, Section, Size, as_l
 from headrace.text import did_you_mean
 
 Format = Literal["avro", "protobuf", "json", "example"]
-Framing = Literal["confluent", "apicurio", "single-object", "container", "none"]
+Framing = Literal["confluent", "apicurio", "glue", "single-object", "container", "length-prefixed", "none"]
 MetadataName = Literal["partition", "offset", "timestamp", "key"]
 Globs = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+SchemaPaths = Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)]
 
 _FRAMINGS: dict[Format, tuple[Framing, ...]] = {
-    "avro": ("confluent", "apicurio", "single-object", "container", "none"),
-    "protobuf": ("confluent", "none"),
-    "json": ("confluent", "none"),
-    "example": ("none",),
+    "avro": ("confluent", "apicurio", "glue", "single-object", "container", "length-prefixed", "none"),
+    "protobuf": ("confluent", "glue", "length-prefixed", "none"),
+    "json": ("confluent", "glue", "length-prefixed", "none"),
+    "example": ("length-prefixed", "none"),
 }
+_WITHOUT_SCHEMA: tuple[Framing, ...] = ("none", "single-object", "length-prefixed")
 
 
 def _integer(value: Any) -> Any:
@@ -38,6 +40,7 @@ class FeaturesConfig(Section):
     exclude: Globs = ()
     doubles: Literal["float32", "float64"] = "float32"
     metadata: Annotated[tuple[MetadataName, ...], BeforeValidator(as_list)] = ()
+    headers: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)] = ()
     overrides: dict[str, Override] = {}  # noqa: RUF012 - pydantic copies defaults.
 
 
@@ -77,16 +80,40 @@ class ChunksConfig(Section):
     timeout_seconds: Seconds = Field(600, alias="timeout")
 
 
+class KeyConfig(Section):
+    format: Literal["avro", "protobuf", "json", "string"] = "avro"
+    framing: Framing | None = None
+    schema_paths: SchemaPaths = Field((), alias="schema")
+    subject: str | None = None
+    message_type: str | None = None
+
+    @model_validator(mode="after")
+    def _check_string(self) -> Self:
+        has_more = self.schema_paths or self.subject or self.message_type
+        if self.format == "string" and (has_more or self.framing not in (None, "none")):
+            raise ValueError("format string takes no framing, schema, subject or message_type")
+        if self.framing == "container":
+            raise ValueError("a key holds one record, so it cannot have framing container")
+        return self
+
+
 class TopicConfig(Section):
+    part: ClassVar[str] = "value"
+    """What subjects and headers call the part of a message that these settings decode."""
+
     format: Format = "avro"
     framing: Framing = "confluent"
-    schema_paths: Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)] = Field((), alias="schema")
+    schema_paths: SchemaPaths = Field((), alias="schema")
     subject: str | None = None
     message_type: str | None = None
     apicurio: ApicurioConfig = ApicurioConfig()
+    evolve: bool = False
+    envelope: Literal["none", "connect", "debezium"] = "none"
+    key: KeyConfig | None = None
     start: Literal["earliest", "latest"] | datetime = "earliest"
     on_error: Literal["dead-letter", "skip", "stop"] = "dead-letter"
     on_schema_error: Literal["stop", "dead-letter"] = "stop"
+    other_types: Literal["skip", "dead-letter"] | None = None
     on_data_loss: Literal["stop", "continue"] = "stop"
     features: FeaturesConfig = FeaturesConfig()
     splits: SplitsConfig | None = None
@@ -96,7 +123,31 @@ class TopicConfig(Section):
 
     @property
     def uses_registry(self) -> bool:
-        return self.framing in ("confluent", "apicurio")
+        """Whether the framing names schemas in a registry."""
+        return self.framing in ("confluent", "apicurio", "glue")
+
+    @property
+    def parts(self) -> "tuple[TopicConfig, ...]":
+        """The settings for values and, if keys have a schema, those for keys."""
+        return (self, keys) if (keys := self.for_keys()) else (self,)
+
+    def for_keys(self) -> "TopicConfig | None":
+        """Settings that decode the keys as if they were values. None unless they have a schema."""
+        if (key := self.key) is None or key.format == "string":
+            return None
+        is_like_values = self.uses_registry or (key.format == self.format and self.framing != "container")
+        inherits = is_like_values and self.framing in _FRAMINGS[key.format]
+        return _KeySettings.model_construct(
+            format=key.format,
+            framing=key.framing or (self.framing if inherits else "confluent"),
+            schema_paths=key.schema_paths,
+            subject=key.subject,
+            message_type=key.message_type,
+            apicurio=self.apicurio,
+            evolve=self.evolve,
+            envelope="none" if self.envelope == "none" else "connect",
+            limits=self.limits,
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -117,10 +168,24 @@ class TopicConfig(Section):
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
     @model_validator(mode="after")
-    def _check_framing(self) -> Self:
-        if self.framing not in _FRAMINGS[self.format]:
-            choices = " or ".join(_FRAMINGS[self.format])
-            raise ValueError(f"format {self.format} takes framing {choices}, not {self.framing}")
-        if self.framing in ("none", "single-object") and self.format != "example" and not self.schema_paths:
-            raise ValueError(f"framing {self.framing} needs `schema`, since its messages carry none")
+    def _check_framings(self) -> Self:
+        if self.format == "example" and self.envelope != "none":
+            raise ValueError("format example has no envelope")
+        for each in self.parts:
+            if problem := _framing_problem(each):
+                raise ValueError(problem if each is self else f"key: {problem}")
         return self
+
+
+class _KeySettings(TopicConfig):
+    part: ClassVar[str] = "key"
+
+
+def _framing_problem(config: TopicConfig) -> str | None:
+    if config.framing not in _FRAMINGS[config.format]:
+        *others, last = _FRAMINGS[config.format]
+        return f"format {config.format} takes framing {', '.join(others)} or {last}, not {config.framing}"
+    describes_itself = config.format == "example" or (config.format == "json" and config.envelope != "none")
+    if config.framing in _WITHOUT_SCHEMA and not describes_itself and not config.schema_paths:
+        return f"framing {config.framing} needs `schema`, since its messages carry none"
+    return None

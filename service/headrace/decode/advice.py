@@ -1,7 +1,6 @@
 """What a sample of messages suggests is wrong with a topic's settings."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,15 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.decode.framing import confluent, container, single_object
 from headrace.decode.topic import TopicDecoder
 from headrace.features.feature import DType, FeatureSet
-from headrace.messages import Headers, Messages
+from headrace.messages import Messages
 
 _MOST_SAMPLES = 200
 _VISIBLE_SHARE_OF_RANGE = 1e-4
 _VISIBLE_ERROR = 1e-3
-_GLUE_PREFIXES = (b"\x03\x00", b"\x03\x05")
 
 
 def sample_warnings(decoder: TopicDecoder, messages: Messages) -> list[str]:
@@ -71,32 +68,3 @@ def _name_warnings(features: FeatureSet) -> Iterator[str]:
             yield f"a Keras model with the input {name} cannot be exported. Give it a `name` override"
         elif twin != name:
             yield f"a Keras model with both {twin} and {name} cannot be exported. Give one a `name` override"
-
-
-def likely_framing(messages: Messages) -> str:
-    """A sentence on what the bytes look like. It is advice for a person, and never acted on."""
-    pairs = zip(messages.values, messages.headers, strict=True)
-    guesses = Counter(_looks_like(value, headers) for value, headers in pairs if value is not None)
-    return (
-        f"The messages look like {guesses.most_common(1)[0][0]}." if guesses else "There are only tombstones."
-    )
-
-
-def _looks_like(value: bytes, headers: Headers | None) -> str:
-    names = {name for name, _ in headers or ()}
-    for kind in ("global", "content"):
-        if f"apicurio.value.{kind}Id" in names:
-            return f"`framing: apicurio` with `apicurio: {{id_in: header, id_kind: {kind}}}`"
-    if value.startswith(container.MAGIC):
-        return "`framing: container`"
-    if value.startswith(single_object.MARKER):
-        return "`framing: single-object`"
-    if value.startswith(bytes(1 + confluent.ID_BYTES)) and confluent.HEADER not in names:
-        return "`framing: apicurio` with `apicurio: {id_bytes: 8}`"
-    if value.startswith(bytes(2)) or confluent.HEADER in names:
-        return "`framing: confluent`; if that is set, check `format` and that this is the producers' registry"
-    if value.lstrip().startswith(b"{"):
-        return "`format: json` with `framing: none`"
-    if value.startswith(_GLUE_PREFIXES):
-        return "AWS Glue's framing, which Headrace does not read"
-    return "`framing: none`, which needs the writer's schema in `schema`"

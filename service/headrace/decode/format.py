@@ -1,16 +1,16 @@
 """What a format (Avro, Protobuf, JSON, Examples) gives the topic decoder."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from headrace.config import Limits
 from headrace.errors import ConfigError, Fault, Reason, SchemaError
 from headrace.features.batch import Batch, Layout
-from headrace.features.feature import DType, Feature, FeatureSet
+from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
 from headrace.kernels.jit import Ints
 from headrace.text import byte_size
 
@@ -31,6 +31,14 @@ class SchemaSource:
     """Which type in a Protobuf file, where the framing says so."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """Warnings about the registry's rules for this schema, which Headrace does not run."""
+
+
+class UnknownFields(Fault):
+    """Under `evolve`, a message that names its own fields has some that the reader lacks."""
+
+    def __init__(self, writer: SchemaSource) -> None:
+        super().__init__(Reason.INCOMPATIBLE_SCHEMA, "it has fields that the reader schema lacks")
+        self.writer = writer
 
 
 def check_schema_size(texts: Iterable[str]) -> None:
@@ -106,6 +114,10 @@ class Plan(Protocol):
     def dropped_fields(self) -> Collection[str]:
         """The writer's fields that the reader lacks. A format that learns them from messages adds to it."""
 
+    @property
+    def time_units(self) -> Mapping[str, LogicalType]:
+        """By the feature's source, the unit in which this writer gives each time."""
+
 
 class Reader(Protocol):
     """A reader schema, parsed."""
@@ -118,11 +130,29 @@ class Reader(Protocol):
     def features(self) -> FeatureSet:
         """Every feature, in the schema's own types. features/naming.py has the rules for their names."""
 
+    @property
+    def source(self) -> SchemaSource:
+        """Itself, as a writer's schema."""
+
+    def extended(self, writer: SchemaSource) -> Self:
+        """A reader with all of these features, that also reads the fields and the nulls that the writer adds.
+
+        It is this very object if the writer adds nothing. A type that has changed beyond repair stays as it
+        is, for `compile` to refuse. Raises SchemaError, or OtherType.
+        """
+
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
-        """What a row with only the `existing` features holds for each other one, if the schema says."""
+        """What a row with only the `existing` features holds for each other one, if the schema says.
+
+        For one inside an array that holds an existing feature, it is what each item of the innermost such
+        array holds. A new mask around an existing feature may be left out, since it is true.
+        """
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> "BodyDecoder[Any]":
-        """The layout has the selected features, in their final types. All others are skipped."""
+        """The layout has the selected features, in their final types. All others are skipped.
+
+        With `inferred`, a writer may change a type in any way that the feature can hold.
+        """
 
 
 _Plan = TypeVar("_Plan", bound=Plan)
@@ -132,7 +162,7 @@ class BodyDecoder(Protocol[_Plan]):
     """Compiles writer schemas into plans for one reader, and decodes bodies with them."""
 
     def compile(self, writer: SchemaSource | None) -> _Plan:
-        """None means the reader's own schema. Raises SchemaError, or IncompatibleSchema."""
+        """None means the reader's own schema. Raises SchemaError, IncompatibleSchema or OtherType."""
 
     def decode(self, bodies: Bodies, plans: Sequence[_Plan]) -> Rows: ...
 
@@ -162,6 +192,7 @@ class DroppedKeys:
 
     def __init__(self, declared: Iterable[str] = ()) -> None:
         self.dropped_fields = dict.fromkeys(declared)
+        self.time_units: dict[str, LogicalType] = {}
         self._max_fields = len(self.dropped_fields) + MAX_DROPPED_KEYS
 
     def add(self, name: str) -> None:

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from confluent_kafka.schema_registry import SchemaRegistryClient, SchemaRegistryError
 
-from headrace.config import Properties, TopicConfig
+from headrace.config import Config, Properties, TopicConfig
 from headrace.decode.answers import Answer, parse_answer, rule_warnings
 from headrace.decode.format import MAX_SCHEMA_BYTES, SchemaSource
 from headrace.errors import AccessDenied, ConfigError, Outage, SchemaError
@@ -199,8 +199,13 @@ class Registry:
             return None
 
 
+def open_registry(config: Config) -> Registry | None:
+    """None if the config names no registry. It makes no request."""
+    return Registry(config.schema_registry) if config.schema_registry else None
+
+
 def subject_of(topic: str, config: TopicConfig) -> str:
-    return config.subject or f"{topic}-value"
+    return config.subject or f"{topic}-{config.part}"
 
 
 def context_of(subject: str) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 
 from headrace.config import FeaturesConfig, TopicConfig
 from headrace.decode.batch import BatchDecoder, WriterSummary
 from headrace.decode.finder import SchemaFinder, retry_pending
-from headrace.decode.format import SKIP, Format, Reader
+from headrace.decode.format import SKIP, Reader
+from headrace.decode.formats import load_format
 from headrace.decode.framing.unframe import unframe
 from headrace.decode.framing.unframed import Unframed, WriterKey
 from headrace.decode.registry import Registry
@@ -18,7 +18,7 @@ from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPendi
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.evolve import with_defaults
 from headrace.features.feature import FeatureSet, ReaderSchema
-from headrace.features.select import METADATA_TYPES, select_features
+from headrace.features.select import select_features
 from headrace.messages import Messages
 
 
@@ -36,7 +36,7 @@ class TopicDecoder:
         self.reader: ReaderSchema | None = None
         self._registry = registry if config.uses_registry else None
         self._finder = SchemaFinder(topic, config, self._registry)
-        self._format = _load_format(config)
+        self._format = load_format(config)
         self._decoder: BatchDecoder | None = None
 
     @property
@@ -162,19 +162,3 @@ class TopicDecoder:
             faults[index] = found
         no_rows, no_schemas = np.empty(0, np.int64), np.full(len(messages), SKIP)
         return Decoded(messages, Batch.blank(self.layout), no_rows, faults, [], no_schemas)
-
-
-def typed_features(schema: ReaderSchema) -> FeatureSet:
-    """The features, with the logical types that they lost by being stored, as far as the text says."""
-    config = TopicConfig.model_validate({"format": schema.format})
-    available = _load_format(config).reader(schema.text).features
-    metadata = {source: each for source, each in METADATA_TYPES.items() if source not in available}
-    types = metadata | available.logical_types | schema.features.logical_types
-    return schema.features.with_logical_types(types)
-
-
-def _load_format(config: TopicConfig) -> Format:
-    """Imported on use, so that an Avro topic does not wait for the protobuf library."""
-    module = import_module(f"headrace.decode.{config.format}.format")
-    loaded: Format = getattr(module, f"{config.format.title()}Format")(config)
-    return loaded

@@ -38,6 +38,8 @@ class Primitive:
     """null, boolean, int, long, float, double, bytes or string."""
     decimal: Decimal | None = None
     time: LogicalType | None = None
+    connect_name: str | None = None
+    """What Kafka Connect calls the logical type, such as io.debezium.time.MicroTimestamp."""
 
 
 @dataclass(eq=False)

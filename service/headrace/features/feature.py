@@ -78,10 +78,16 @@ class Feature:
     fill: int | float | str | None = None
     """What a null becomes in place of zero. Non-finite floats are spelt as text, and bytes as UTF-8."""
     default: Any = field(default=None, compare=False)
-    """For a feature added to a dataset, what one row of an older shard holds wherever its older masks are
+    """For a feature added to a dataset, what one row of an older shard holds wherever the masks around it are
     true. Arrays are nested lists, bytes are Latin-1 text, and non-finite floats are spelt as text."""
+    default_depth: int = field(default=0, compare=False)
+    """How many of its arrays the dataset had before it. The default is for each item of the innermost."""
     logical_type: LogicalType | None = field(default=None, compare=False)
     """Only Arrow and Parquet show it. It is no part of `to_json`, whose keys the first release fixed."""
+    opt_in: bool = field(default=False, compare=False)
+    """The first release did not give it, so a dataset has it only if asked. It is not stored."""
+    unsigned: bool = field(default=False, compare=False)
+    """A uint64, whose upper half is stored as negative. It is not stored."""
 
     def with_logical_type(self, logical_type: LogicalType | None) -> Self:
         """A number that an override has made a float stands for nothing else."""
@@ -108,6 +114,9 @@ class Feature:
     def type_text(self) -> str:
         sizes = ", ".join(str(level.size or "*") for level in self.levels)
         return self.dtype + (f"[{sizes}]" if sizes else "") + (" or null" if self.nullable else "")
+
+
+_NOT_STORED = dict.fromkeys(("logical_type", "opt_in", "unsigned"))
 
 
 class FeatureSet:
@@ -182,7 +191,7 @@ class FeatureSet:
         return FeatureSet(feature.with_logical_type(by_source.get(feature.source)) for feature in self)
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [_without_blanks(asdict(feature) | {"logical_type": None}) for feature in self]
+        return [_without_blanks(asdict(feature) | _NOT_STORED) for feature in self]
 
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> Self:
@@ -218,3 +227,4 @@ class ReaderSchema:
     inferred: bool
     """Taken from the registry or a message, not from the config. Enums then give the writer's symbol."""
     features: FeatureSet
+    envelope: str = "none"

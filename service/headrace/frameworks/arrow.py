@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.decode.topic import typed_features
+from headrace.decode.formats import typed_features
 from headrace.errors import HeadraceError
 from headrace.features.arrow import ArrowConverter, column_type
 from headrace.features.feature import DType

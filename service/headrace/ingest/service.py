@@ -10,13 +10,14 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 
 from headrace.config import Config
-from headrace.decode.registry import Registry
+from headrace.decode.registry import open_registry
 from headrace.errors import ConfigError, HeadraceError, Outage
 from headrace.executors import SerialExecutor, WorkerPool
 from headrace.ingest.loop import Loop
 from headrace.ingest.member import Member
 from headrace.ingest.outages import Cancelled, Outages
-from headrace.ingest.topic import ServiceContext, StoppedTopics, Topic
+from headrace.ingest.stopped import StoppedTopics
+from headrace.ingest.topic import ServiceContext, Topic
 from headrace.ingest.watch import ClusterWatch
 from headrace.kafka.clients import check_properties
 from headrace.kafka.cluster import Cluster
@@ -148,9 +149,8 @@ class Service:
     def _context(self) -> ServiceContext:
         config, outages = self._config, Outages(self.monitor, self._stopping)
         check_properties(config.kafka)
-        registry = None
-        if config.schema_registry and any(topic.uses_registry for topic in config.topics.values()):
-            registry = Registry(config.schema_registry)
+        is_used = any(each.uses_registry for topic in config.topics.values() for each in topic.parts)
+        if registry := open_registry(config) if is_used else None:
             outages.retry(registry.ping)
         return ServiceContext(
             config=config,
@@ -165,7 +165,7 @@ class Service:
         )
 
     def _open_sink(self, topic: str) -> Sink:
-        output, settings = self._config.required_output(), self._config.topics[topic]
+        output, settings = self._config.required_output(), self._config.topic(topic)
         return DatasetWriter(output, topic, settings, group_id(self._config), clock=self._clock)
 
     def _open_topic(self, name: str, watch: ClusterWatch, context: ServiceContext) -> Topic | None:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from headrace.errors import HeadraceError, Outage
 from headrace.executors import SerialExecutor, WorkerPool
 from headrace.features.batch import Decoded
 from headrace.ingest.outages import BackgroundRetry, Outages
+from headrace.ingest.stopped import StoppedTopics
 from headrace.ingest.watch import TopicWatch
 from headrace.kafka.errors import TopicDenied
 from headrace.messages import NO_MESSAGES, Messages
@@ -36,39 +37,6 @@ logger = logging.getLogger(__name__)
 
 class DecoderBusy(Exception):
     """The topic is waiting for the registry or the store, or the loop is due to poll. Try again next tick."""
-
-
-class StoppedTopics:
-    """The topics that cannot go on. The others do."""
-
-    def __init__(self, names: Collection[str], monitor: Monitor) -> None:
-        self._names, self._monitor = names, monitor
-        self._errors: dict[str, HeadraceError] = {}
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._errors
-
-    def __len__(self) -> int:
-        return len(self._errors)
-
-    def add(self, name: str, error: HeadraceError) -> None:
-        if name not in self._errors:
-            self._errors[name] = error
-            self._monitor.topics[name].stopped(error)
-            if len(self._errors) < len(self._names):  # Otherwise the process is about to end with it.
-                logger.error("Topic %s has stopped, and the others go on: %s", name, error)
-
-    def raise_if_all(self) -> None:
-        if len(self._errors) == len(self._names):
-            self.raise_if_any()
-
-    def raise_if_any(self) -> None:
-        errors = list({str(error): error for error in self._errors.values()}.values())
-        if len(errors) > 1:
-            lines = [f"{len(self._errors)} topics have stopped:", *map(str, errors)]
-            raise HeadraceError("\n".join(lines))
-        if errors:
-            raise errors[0]
 
 
 @dataclass(frozen=True)
@@ -92,8 +60,8 @@ class Topic:
     def __init__(self, name: str, watch: TopicWatch, context: ServiceContext) -> None:
         """Waits for the broker, the registry and the store, and compiles, all before the group is joined."""
         self.name, self.watch = name, watch
-        self.config, self.monitor = context.config.topics[name], context.monitor.topics[name]
-        self.guard = StartupGuard(name, for_dataset=True)
+        self.config, self.monitor = context.config.topic(name), context.monitor.topics[name]
+        self.guard = StartupGuard(name, self.config, for_dataset=True)
         self._outages, self._stopped, self._clock = context.outages, context.stopped, context.clock
         self._store_workers, self._schema_workers = context.store_workers, context.schema_workers
         self._open_sink = partial(context.open_sink, name)

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from headrace.config import TopicConfig
-from headrace.decode.advice import likely_framing
+from headrace.decode.framing.advice import likely_framing
 from headrace.errors import BadMessage, HeadraceError, Reason
 from headrace.messages import BadMessages
 from headrace.text import counted, printable
@@ -57,8 +57,8 @@ class StartupGuard:
     reader stores nothing, so it does not count those that show the framing to be right.
     """
 
-    def __init__(self, topic: str, *, for_dataset: bool) -> None:
-        self._topic, self._for_dataset = topic, for_dataset
+    def __init__(self, topic: str, config: TopicConfig, *, for_dataset: bool) -> None:
+        self._topic, self._config, self._for_dataset = topic, config, for_dataset
         self._is_active = True
         self._counts: Counter[int] = Counter()
         self._sample = BadMessages()
@@ -105,5 +105,5 @@ class StartupGuard:
         partition, offset, fault = next(iter(self._sample))
         return HeadraceError(
             f"{self._topic}: {finding}. Partition {partition}, offset {offset}: {printable(str(fault))}. "
-            f"{likely_framing(self._sample.messages)}"
+            f"{likely_framing(self._sample.messages, self._config)}"
         )

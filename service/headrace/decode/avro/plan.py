@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from headrace.decode.avro import kernel as ops
 from headrace.decode.avro.schema import min_bytes
 from headrace.decode.types import Array, Enum, Fixed, Map, Record, Type, Union
 from headrace.errors import SchemaError
+from headrace.features.feature import LogicalType
 from headrace.kernels.columns import NO_SLOT
 from headrace.kernels.jit import Ints
 
@@ -33,6 +34,7 @@ class AvroPlan:
     errors: dict[int, str]
     """By instruction: why the reader cannot read a value that the writer may or may not send."""
     dropped_fields: tuple[str, ...]
+    time_units: dict[str, LogicalType] = field(default_factory=dict)
 
 
 class PlanBuilder:
@@ -145,9 +147,9 @@ class PlanBuilder:
             call, record = self._calls.pop()
             if record not in routines:
                 routines[record] = self.next_index
-                for field in record.fields:
-                    self.field_name = f"{record.full_name}.{field.name}"
-                    self.skip(field.type)
+                for each in record.fields:
+                    self.field_name = f"{record.full_name}.{each.name}"
+                    self.skip(each.type)
                 self.emit(ops.RETURN)
             self.set_jump(call, routines[record])
         code = np.array(self._code, np.int64)

@@ -148,7 +148,17 @@ def _decimal(node: dict[str, Any], size: int | None = None) -> Decimal | None:
     return Decimal(precision, scale) if fits and precision > 0 and 0 <= scale <= precision else None
 
 
-def _branch_names(branches: list[Type]) -> list[str]:
+def _primitive(kind: str, node: dict[str, Any]) -> Primitive:
+    logical_type, connect_name = node.get("logicalType"), node.get("connect.name")
+    return Primitive(
+        kind,
+        _decimal(node) if kind == "bytes" else None,
+        LogicalType(logical_type) if logical_type in _TIMES.get(kind, ()) else None,
+        connect_name if isinstance(connect_name, str) else None,
+    )
+
+
+def branch_names(branches: list[Type]) -> list[str]:
     """A named type goes by its short name, unless another branch has that name too."""
     short_names = [each.short_name if isinstance(each, Named) else each.kind for each in branches]
     uses = Counter(name for name, each in zip(short_names, branches, strict=True) if each.kind != "null")
@@ -179,10 +189,8 @@ class _SchemaParser:
             return Map(self.parse(_require(node, "values", object, where), namespace, where, depth + 1))
         if kind in _NAMED_KINDS:
             return self._named(node, namespace, where, depth)
-        if kind == "bytes":
-            return Primitive(kind, _decimal(node))
-        if isinstance(kind, str) and node.get("logicalType") in _TIMES.get(kind, ()):
-            return Primitive(kind, time=LogicalType(node["logicalType"]))
+        if kind in PRIMITIVES:
+            return _primitive(kind, node)
         return self.parse(kind, namespace, where, depth + (not isinstance(kind, str)))
 
     def _look_up(self, name: str, namespace: str, where: str, depth: int) -> Type:
@@ -201,7 +209,7 @@ class _SchemaParser:
         _unique_names(
             [each.full_name if isinstance(each, Named) else each.kind for each in branches], "branch", where
         )
-        return Union(branches, _branch_names(branches))
+        return Union(branches, branch_names(branches))
 
     def _named(self, node: dict[str, Any], namespace: str, where: str, depth: int) -> Type:
         _require(node, "name", str, f"the {node['type']} in {where}")
@@ -237,12 +245,13 @@ class _SchemaParser:
         record.min_bytes = min(sum(min_bytes(field.type) for field in record.fields), _MAX_SIZE)
 
 
-def render(schema: Type) -> str:
+def render(schema: Type, annotated: bool = False) -> str:
     """JSON that stands alone: it has all that reading depends on, with references written in place.
 
-    It leaves out which numbers are times. Datasets and caches know a schema by this text, so it must stay.
+    Unless `annotated`, it leaves out which numbers are times, and Connect's names. Datasets and caches know a
+    schema by that text, so it must stay.
     """
-    return json.dumps(_Renderer(canonical=False).node(schema))
+    return json.dumps(_Renderer(canonical=False, annotated=annotated).node(schema))
 
 
 def fingerprint(schema: Type) -> bytes:
@@ -252,8 +261,8 @@ def fingerprint(schema: Type) -> bytes:
 
 
 class _Renderer:
-    def __init__(self, canonical: bool) -> None:
-        self._canonical = canonical
+    def __init__(self, canonical: bool, annotated: bool = False) -> None:
+        self._canonical, self._annotated = canonical, annotated
         self._written: set[str] = set()
 
     def node(self, schema: Type) -> Any:
@@ -262,6 +271,9 @@ class _Renderer:
         if isinstance(schema, Named) and schema.full_name in self._written:
             return schema.full_name
         node = self._structure(schema) | ({} if self._canonical else _annotations(schema))
+        if self._annotated and isinstance(schema, Primitive):
+            notes = {"logicalType": schema.time, "connect.name": schema.connect_name}
+            node |= {key: note for key, note in notes.items() if note}
         return node if len(node) > 1 else schema.kind
 
     def _structure(self, schema: Type) -> dict[str, Any]:

@@ -11,11 +11,9 @@ from headrace.messages import Messages
 MAGIC = b"\x00"
 HEADER_ID_BYTES = 8
 
-_ENCODING_HEADER = "apicurio.value.encoding"
 
-
-def id_header(config: ApicurioConfig) -> str:
-    return f"apicurio.value.{config.id_kind}Id"
+def id_header(config: ApicurioConfig, part: str = "value") -> str:
+    return f"apicurio.{part}.{config.id_kind}Id"
 
 
 def unframe_apicurio(unframed: Unframed, messages: Messages, config: TopicConfig) -> None:
@@ -25,13 +23,13 @@ def unframe_apicurio(unframed: Unframed, messages: Messages, config: TopicConfig
         strip_prefixes(unframed, sizes, lambda prefix: _parse_prefix(prefix, apicurio), [MAGIC])
         return
     members: dict[tuple[bytes | None, bytes | None], list[int]] = {}
-    name = id_header(apicurio)
+    name, encoding_name = id_header(apicurio, config.part), f"apicurio.{config.part}.encoding"
     for index in np.flatnonzero(plans != SKIP).tolist():
         headers = dict(messages.headers[index] or ())  # Where a name repeats, the last one counts.
-        members.setdefault((headers.get(name), headers.get(_ENCODING_HEADER)), []).append(index)
+        members.setdefault((headers.get(name), headers.get(encoding_name)), []).append(index)
     for (schema_id, encoding), indexes in members.items():
         try:
-            plans[indexes] = unframed.index_of(_parse_headers(schema_id or b"", encoding, apicurio))
+            plans[indexes] = unframed.index_of(_parse_headers(schema_id or b"", encoding, config))
         except Fault as fault:
             plans[indexes] = SKIP
             unframed.faults |= dict.fromkeys(indexes, fault.with_traceback(None))
@@ -44,14 +42,13 @@ def _parse_prefix(prefix: bytes, config: ApicurioConfig) -> WriterKey:
     return _key(cursor.take(config.id_bytes), config)
 
 
-def _parse_headers(schema_id: bytes, encoding: bytes | None, config: ApicurioConfig) -> WriterKey:
+def _parse_headers(schema_id: bytes, encoding: bytes | None, config: TopicConfig) -> WriterKey:
     if encoding == b"JSON":
         raise Fault(Reason.WRONG_FRAMING, "the body is in Avro's JSON encoding, and only binary is read")
     if len(schema_id) != HEADER_ID_BYTES:
-        raise Fault(
-            Reason.WRONG_FRAMING, f"there is no {id_header(config)} header of {HEADER_ID_BYTES} bytes"
-        )
-    return _key(schema_id, config)
+        name = id_header(config.apicurio, config.part)
+        raise Fault(Reason.WRONG_FRAMING, f"there is no {name} header of {HEADER_ID_BYTES} bytes")
+    return _key(schema_id, config.apicurio)
 
 
 def _key(schema_id: bytes, config: ApicurioConfig) -> WriterKey:

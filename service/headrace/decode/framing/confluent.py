@@ -15,6 +15,7 @@ from headrace.kernels.varint import read_zigzag
 from headrace.messages import Messages
 
 HEADER = "__value_schema_id"
+_KEY_HEADER = "__key_schema_id"
 ID_MAGIC, GUID_MAGIC = 0, 1
 ID_BYTES, GUID_BYTES = 4, 16
 
@@ -22,7 +23,9 @@ ID_BYTES, GUID_BYTES = 4, 16
 def unframe_confluent(unframed: Unframed, messages: Messages, config: TopicConfig) -> None:
     bodies, has_indexes = unframed.bodies, config.format == "protobuf"
     parse = partial(_parse, has_indexes=has_indexes)
-    named_by_header = _group_by_header(messages, bodies.plans)
+    named_by_header = _group_by_header(
+        messages, bodies.plans, _KEY_HEADER if config.part == "key" else HEADER
+    )
     for members in named_by_header.values():
         bodies.plans[members] = SKIP
 
@@ -37,9 +40,9 @@ def unframe_confluent(unframed: Unframed, messages: Messages, config: TopicConfi
             unframed.faults |= dict.fromkeys(members, Fault(fault.reason, f"in its header: {fault.detail}"))
 
 
-def _group_by_header(messages: Messages, plans: Ints) -> dict[bytes, list[int]]:
+def _group_by_header(messages: Messages, plans: Ints, name: str) -> dict[bytes, list[int]]:
     members: dict[bytes, list[int]] = {}
-    for index, header in messages.header_values(HEADER):
+    for index, header in messages.header_values(name):
         if plans[index] != SKIP:
             members.setdefault(header, []).append(index)
     return members

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from headrace.config import Config, ConfigSource, load_config
-from headrace.decode.advice import likely_framing
 from headrace.decode.finder import retry_pending
+from headrace.decode.framing.advice import likely_framing
 from headrace.decode.topic import TopicDecoder
 from headrace.errors import ConfigError, HeadraceError
 from headrace.features.feature import FeatureSet, ReaderSchema
@@ -110,9 +110,8 @@ def _schema_from_messages(config: Config, topic_range: TopicRange, decoder: Topi
             if seen >= MAX_BAD_AT_START:
                 break
     if seen:
-        raise ConfigError(
-            f"{topic}: none of its first messages has a usable schema. {likely_framing(latest)}"
-        )
+        advice = likely_framing(latest, decoder.config)
+        raise ConfigError(f"{topic}: none of its first messages has a usable schema. {advice}")
     raise ConfigError(
         f"{topic}: there is no message or registered schema to take features from; set `schema`"
     )

@@ -95,7 +95,7 @@ class ReadPass:
         self._partly_read: dict[int, Cursor] = {}
         splits = plan.topic_config.splits
         self._splitter = Splitter(splits, plan.schema.features) if splits and plan.split else None
-        self._guard = StartupGuard(plan.topic, for_dataset=False)
+        self._guard = StartupGuard(plan.topic, decoder.config, for_dataset=False)
         if plan.topic_range.starts_at_position or cursors != plan.topic_range.starts:
             self._guard.deactivate()  # A reader that resumes has shown the settings to be right.
         self.skips = SkipCounter(plan.topic)

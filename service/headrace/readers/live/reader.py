@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from headrace.config import Config
-from headrace.decode.registry import Registry
+from headrace.decode.registry import open_registry
 from headrace.decode.topic import TopicDecoder
 from headrace.readers.batcher import ReadyBatches
 from headrace.readers.live.read_pass import ReadPass, ReadPlan, Tracker
@@ -54,5 +54,4 @@ class LiveReader:
 
 
 def new_decoder(config: Config, topic: str) -> TopicDecoder:
-    registry = Registry(config.schema_registry) if config.schema_registry else None
-    return TopicDecoder(topic, config.topic(topic), registry)
+    return TopicDecoder(topic, config.topic(topic), open_registry(config))

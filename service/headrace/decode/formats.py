@@ -1,0 +1,24 @@
+"""Chooses the Format for a topic's settings, or for a stored schema."""
+
+from importlib import import_module
+
+from headrace.config import TopicConfig
+from headrace.decode.format import Format
+from headrace.features.feature import FeatureSet, ReaderSchema
+from headrace.features.select import METADATA_TYPES
+
+
+def typed_features(schema: ReaderSchema) -> FeatureSet:
+    """The features, with the logical types that they lost by being stored, as far as the text says."""
+    config = TopicConfig.model_validate({"format": schema.format})
+    available = load_format(config).reader(schema.text).features
+    metadata = {source: each for source, each in METADATA_TYPES.items() if source not in available}
+    types = metadata | available.logical_types | schema.features.logical_types
+    return schema.features.with_logical_types(types)
+
+
+def load_format(config: TopicConfig) -> Format:
+    """Imported on use, so that an Avro topic does not wait for the protobuf library."""
+    module = import_module(f"headrace.decode.{config.format}.format")
+    loaded: Format = getattr(module, f"{config.format.title()}Format")(config)
+    return loaded
