@@ -108,6 +108,7 @@ class ExampleReader:
         self.keys = keys
         self.features = collect_features(feature for key in keys for feature in key.features())
         self.text = keys_to_text(keys)
+        self.source = SchemaSource(self.text)
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """A key that may be missing is null or empty in older rows."""

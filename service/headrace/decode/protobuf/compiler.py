@@ -12,7 +12,7 @@ from headrace.decode.protobuf.kernel import NONE
 from headrace.decode.protobuf.nodes import FieldNode, MessageNode, as_int64, is_map_entry, is_repeated
 from headrace.errors import IncompatibleSchema, SchemaError
 from headrace.features.batch import Layout
-from headrace.features.feature import Feature
+from headrace.features.feature import Feature, LogicalType
 from headrace.features.naming import MAX_FEATURES
 from headrace.kernels import wire
 from headrace.kernels.columns import NO_SLOT
@@ -50,6 +50,11 @@ class ProtobufPlan:
     field_names: dict[int, str]
     """The field that each row of the code is about."""
     dropped_fields: tuple[str, ...]
+
+    @property
+    def time_units(self) -> dict[str, LogicalType]:
+        """A Protobuf field cannot change its unit."""
+        return {}
 
 
 def compile_plan(writer: Descriptor, reader: Descriptor, layout: Layout, inferred: bool) -> ProtobufPlan:

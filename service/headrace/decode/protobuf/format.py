@@ -85,6 +85,10 @@ class ProtobufReader:
     def text(self) -> str:
         return self.files.to_text(self.message_type)
 
+    @property
+    def source(self) -> SchemaSource:
+        return self.files.source(self.message_type)
+
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         return MessageNode(self.message_type).defaults(existing)
 
