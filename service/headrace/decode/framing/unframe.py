@@ -7,6 +7,8 @@ from headrace.decode.format import SKIP, Bodies
 from headrace.decode.framing.apicurio import unframe_apicurio
 from headrace.decode.framing.confluent import unframe_confluent
 from headrace.decode.framing.container import unframe_containers
+from headrace.decode.framing.glue import unframe_glue
+from headrace.decode.framing.length_prefixed import unframe_length_prefixed
 from headrace.decode.framing.single_object import unframe_single_object
 from headrace.decode.framing.unframed import Unframed, WriterKey
 from headrace.messages import Messages
@@ -19,8 +21,10 @@ def _unframe_nothing(unframed: Unframed, messages: Messages, config: TopicConfig
 _FRAMINGS = {
     "confluent": unframe_confluent,
     "apicurio": unframe_apicurio,
+    "glue": unframe_glue,
     "single-object": unframe_single_object,
     "container": unframe_containers,
+    "length-prefixed": unframe_length_prefixed,
     "none": _unframe_nothing,
 }
 

@@ -16,7 +16,7 @@ from headrace.kernels.varint import BITS_PER_BYTE, MAX_VARINT_BYTES, MORE, PAYLO
 class WriterKey(NamedTuple):
     """What a message says of its writer's schema."""
 
-    kind: Literal["id", "guid", "global-id", "fingerprint", "inline", "configured"]
+    kind: Literal["id", "guid", "global-id", "glue", "fingerprint", "inline", "configured"]
     value: int | bytes = 0
     message_indexes: tuple[int, ...] = ()
 
