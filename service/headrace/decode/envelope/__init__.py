@@ -1,0 +1,1 @@
+"""Reads what Kafka Connect and Debezium put around a row."""
