@@ -13,6 +13,7 @@ from headrace.check.topic import TopicCheck
 from headrace.config import Config, OutputConfig
 from headrace.decode.registry import Registry, open_registry
 from headrace.errors import HeadraceError
+from headrace.ingest.topic_set import check_schema_files
 from headrace.kafka.clients import check_properties
 from headrace.kafka.cluster import Cluster
 from headrace.kafka.errors import TopicDenied
@@ -28,20 +29,29 @@ _WRITERS = 3
 _MAX_RACES = 20
 _RACE_SECONDS = 1
 
+_NO_MATCH = (
+    "it matches no topic, apart from any that another entry takes or that this user may not see. "
+    "`run` waits for one"
+)
+
 
 def check_all(config: Config) -> Iterator[Finding | TopicSample]:
     """Yield each result as it is found. After a failure, the checks that can still run do."""
     check_properties(config.kafka)
     registry = open_registry(config)
-    yield Finding("ok", "config", counted(len(config.topics), "topic"))
+    counts = (len(config.topic_names), "topic"), (len(config.topic_globs), "glob")
+    yield Finding("ok", "config", " and ".join(counted(count, noun) for count, noun in counts if count))
     with Cluster(config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS) as cluster:
         has_broker = yield from _check_broker(cluster)
         has_registry = registry is not None and (yield from _check_registry(registry))
         has_store = yield from _check_store(config.output)
-        if has_broker and config.output:
-            yield from _check_permissions(cluster, group_id(config), config.topics)
-        for name, topic in config.topics.items():
-            if has_broker and (has_registry or not any(each.uses_registry for each in topic.parts)):
+        if not has_broker:
+            return
+        names = config.topic_names + (yield from _check_globs(config, cluster))
+        if config.output and names:
+            yield from _check_permissions(cluster, group_id(config), names)
+        for name in names:
+            if has_registry or not any(each.uses_registry for each in config.topic(name).parts):
                 yield from TopicCheck(config, name, cluster, registry, config.output if has_store else None)
 
 
@@ -52,6 +62,26 @@ def _check_broker(cluster: Cluster) -> Generator[Finding, None, bool]:
         yield failure("broker", error)
         return False
     return True
+
+
+def _check_globs(config: Config, cluster: Cluster) -> Generator[Finding, None, list[str]]:
+    """Return the topics that fall under a glob."""
+    try:
+        listed = sorted(cluster.topic_names()) if config.topic_globs else []
+    except HeadraceError as error:
+        yield failure("broker", error)
+        return []
+    entries = {name: config.entry_for(name) for name in listed if name not in config.topics}
+    for glob in config.topic_globs:
+        if count := sum(entry == glob for entry in entries.values()):
+            yield Finding("ok", glob, f"it matches {counted(count, 'topic')}")
+            continue
+        yield Finding("warning", glob, _NO_MATCH)
+        try:
+            check_schema_files(glob, config.topics[glob])
+        except HeadraceError as error:
+            yield failure(glob, error)
+    return [name for name, entry in entries.items() if entry]
 
 
 def _check_permissions(cluster: Cluster, group: str, topics: Iterable[str]) -> Iterator[Finding]:

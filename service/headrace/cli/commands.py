@@ -54,14 +54,14 @@ def _send_demo_messages(config_path: Path, forever: bool, stop: threading.Event)
     from concurrent.futures import ThreadPoolExecutor
 
     from headrace.config import load_config
-    from headrace.demo.feed import feed
+    from headrace.demo.feed import feed, first_topic
     from headrace.demo.telemetry import MESSAGES
 
     config = load_config(config_path)
     # On a thread, so that the signal handler never needs a lock that its own thread holds.
     with ThreadPoolExecutor() as pool:
         sent = pool.submit(feed, config, None if forever else MESSAGES, stop).result()
-    typer.echo(f"Sent {counted(sent, 'message')} to {next(iter(config.topics))}.")
+    typer.echo(f"Sent {counted(sent, 'message')} to {first_topic(config)}.")
 
 
 def run(
@@ -131,7 +131,10 @@ def check(config: ConfigArg) -> None:
 
 def produce(
     config: ConfigArg,
-    topic: Annotated[str, typer.Argument(help="One of the config's topics.", show_default=False)],
+    topic: Annotated[
+        str,
+        typer.Argument(help="One of the config's topics, or one that a glob matches.", show_default=False),
+    ],
     files: Annotated[
         list[Path], typer.Argument(help="Avro containers, JSON Lines, .pb or .cpb files.", show_default=False)
     ],

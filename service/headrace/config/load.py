@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +22,9 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 _ENV_PREFIX = "HEADRACE_"
 _ENV_NESTING = "__"
 _DOTTED_SECTIONS = ("kafka", "schema_registry")
+_WILDCARD = re.compile(r"([*?]|\[[^]]*\])")
 _MAX_ERRORS_SHOWN = 1000
+_UNQUOTED_STAR = 'YAML takes a leading * for an alias. Put a glob or a value in quotes, as in "*.orders"'
 
 # These limits keep a wrong file from taking all the time or memory there is.
 # Keys go 7 deep. The rest is room for `<<` merges, each of which counts as a level.
@@ -39,8 +43,7 @@ def load_config(source: ConfigSource) -> Config:
     if "topics" in settings:  # So that a variable for one topic of a list does not replace the list.
         settings["topics"] = topics_by_name(settings["topics"])
     variables = _env_variables()
-    for variable, path in variables.items():
-        settings = _with_value(settings, path, os.environ[variable])
+    settings = _with_variables(settings, variables)
     try:
         return Config.model_validate(settings, context={"folder": folder})
     except ValidationError as error:
@@ -63,6 +66,57 @@ def _env_variables() -> dict[str, list[str]]:
                 path[1] = path[1].replace("_", ".")
             variables[name] = path
     return variables
+
+
+def _with_variables(settings: dict[str, Any], variables: Mapping[str, list[str]]) -> dict[str, Any]:
+    """A variable for one topic of a glob gives it an entry of its own, copied from the glob's."""
+    entries = list(map(str, topics)) if isinstance(topics := settings.get("topics"), Mapping) else []
+    within_globs = []
+    for variable, path in variables.items():
+        if path[0] == "topics" and (entry := _entry_named(path[1], entries)):
+            path[1] = entry
+        elif path[0] == "topics" and (glob := _glob_over(path[1], entries)):
+            path[1] = _narrowed(glob, path[1])
+            within_globs.append((glob, path, os.environ[variable]))
+            continue
+        settings = _with_value(settings, path, os.environ[variable])
+    for glob, path, value in within_globs:
+        topics = {
+            path[1]: settings["topics"][glob],
+            **settings["topics"],
+        }  # The first glob that matches wins.
+        settings = _with_value(settings | {"topics": topics}, path, value)
+    return settings
+
+
+def _entry_named(name: str, entries: list[str]) -> str | None:
+    """A variable's name cannot hold a wildcard, so `shop.*` goes by `shop`, unless a topic does."""
+    exact = (each for each in entries if _env_name(each) == _env_name(name))
+    globs = (each for each in entries if _WILDCARD.search(each))
+    words = (each for each in globs if _words(_env_name(_WILDCARD.sub("_", each))) == _words(name))
+    return next(chain(exact, words), None)
+
+
+def _words(name: str) -> list[str]:
+    return [word for word in name.split("_") if word]
+
+
+def _glob_over(name: str, entries: list[str]) -> str | None:
+    """The first glob that matches a topic whose name a variable would write in this way."""
+    for glob in filter(_WILDCARD.search, entries):
+        pieces = (piece if _WILDCARD.match(piece) else _env_name(piece) for piece in _WILDCARD.split(glob))
+        if fnmatchcase(name, "".join(pieces).lower()):
+            return glob
+    return None
+
+
+def _narrowed(glob: str, name: str) -> str:
+    """A glob for only that topic, since a variable does not say whether each `_` is a dot or a hyphen."""
+    prefix, *_, suffix = _WILDCARD.split(glob)
+    middle = name[len(prefix) : len(name) - len(suffix)].replace("_", "[._-]")
+    narrowed = f"{prefix}{middle}{suffix}"
+    # Without a wildcard it would be an exact name, and the topic would have to exist at start-up.
+    return narrowed if _WILDCARD.search(narrowed) else f"{narrowed[:-1]}[{narrowed[-1]}]"
 
 
 def _with_value(section: Any, path: list[str], value: str) -> Any:
@@ -122,7 +176,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         # PyYAML's own message quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: {error.problem}") from None
+        is_alias = "alias" in (error.context or "") or "undefined alias" in (error.problem or "")
+        raise ConfigError(f"{path}{line}: {_UNQUOTED_STAR if is_alias else error.problem}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}, position {error.position}: {error.reason}; save it as UTF-8") from None
     if not isinstance(settings, dict):

@@ -22,16 +22,25 @@ _TICK_SECONDS = 0.1
 _PRODUCER_DEFAULTS = {"message.timeout.ms": "8000"}
 
 
+def first_topic(config: Config) -> str:
+    """For a glob, it has `demo` in place of each `*`."""
+    entry = next(iter(config.topics))
+    if config.entry_for(name := entry.replace("*", "demo")) is None:
+        raise ConfigError(f"topics: the demo cannot make a name from {entry!r}. Put a topic's name first")
+    return name
+
+
 def feed(config: Config, count: int | None, stop: threading.Event) -> int:
     """Send to the config's first topic, and return how many messages were sent.
 
     It sends `count` messages at once. If `count` is None, it sends a steady stream until `stop` is set.
     """
-    topic, settings = next(iter(config.topics.items()))
+    topic = first_topic(config)
+    entry, settings = config.entry_for(topic), config.topic(topic)
     if settings.format != "avro":
-        raise ConfigError(f"topics.{topic}.format: the demo's messages are Avro")
-    if settings.framing in ("none", "single-object"):
-        raise ConfigError(f"topics.{topic}.framing: the demo needs one that tells readers its schema")
+        raise ConfigError(f"topics.{entry}.format: the demo's messages are Avro")
+    if not settings.uses_registry and settings.framing != "container":
+        raise ConfigError(f"topics.{entry}.framing: the demo needs one that tells readers its schema")
     with Cluster(config.kafka) as cluster:
         try:
             cluster.topic(topic)

@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections.abc import Mapping
 
 from headrace.ingest.end_offsets import EndOffsets
 from headrace.ingest.member import Member
-from headrace.ingest.topic import ServiceContext, Topic
+from headrace.ingest.topic import ServiceContext
+from headrace.ingest.topic_set import TopicSet
 from headrace.ingest.watch import ClusterWatch
 from headrace.ingest.writer import State
 
@@ -16,11 +16,11 @@ _REPORT_SECONDS = 0.5
 
 class Loop:
     def __init__(
-        self, member: Member, topics: Mapping[str, Topic], watch: ClusterWatch, context: ServiceContext
+        self, member: Member, topics: TopicSet, watch: ClusterWatch, context: ServiceContext
     ) -> None:
         self.member = member
         self.end_offsets: EndOffsets | None = None
-        self._topics, self._watch, self._clock = topics, watch, context.clock
+        self._topic_set, self._topics, self._watch, self._clock = topics, topics.open, watch, context.clock
         self._monitor, self._outages, self._stopped = context.monitor, context.outages, context.stopped
         self._reported_at = 0.0
 
@@ -31,6 +31,7 @@ class Loop:
             self.member.poll(max(0, next_tick - time.monotonic()))
             if time.monotonic() >= next_tick:
                 self._tick()
+                self._topic_set.tick(self.member, is_finishing=finishing.is_set())
                 if finishing.is_set() and self._is_finished():
                     self._stopped.raise_if_any()
                     return True
@@ -50,13 +51,18 @@ class Loop:
             self._report()
 
     def _is_finished(self) -> bool:
+        if not self._topic_set.is_settled:
+            return False
+        if not self._topic_set.has_topic_to_read:
+            return True
         self.end_offsets = self.end_offsets or EndOffsets(self._topics, self._outages, self._clock)
         return self.end_offsets.are_reached(self.member.partitions, self.member.has_joined)
 
     def _report(self) -> None:
         self._reported_at = time.monotonic()
         partitions = self.member.partitions.values()
-        if self.member.has_joined and all(each.state is not State.RECOVERING for each in partitions):
+        is_reading = self.member.has_joined and all(each.state is not State.RECOVERING for each in partitions)
+        if is_reading or not self._topic_set.has_topic_to_read:
             self._outages.started()
         for topic in self._topics.values():
             topic.report()

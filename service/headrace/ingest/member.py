@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from functools import partial
 
@@ -17,6 +17,7 @@ from headrace.kafka import group
 from headrace.kafka.errors import InstanceIdInUse, NoSuchGroup, TopicDenied
 from headrace.kafka.messages import Key
 from headrace.kafka.properties import group_id
+from headrace.kafka.subscription import Subscriber
 from headrace.monitor.monitor import Monitor
 from headrace.monitor.state import Rebalance
 from headrace.retry import Clock
@@ -47,7 +48,11 @@ class Member:
         stopping: threading.Event,
         clock: Clock,
     ) -> None:
+        """`topics` may change between calls. It has every topic that is subscribed to or has partitions."""
         self.partitions: dict[Key, Partition] = {}
+        self._subscription = list(topics)
+        self._unopened: set[Key] = set()
+        """Assigned for an earlier subscription, as after a static member's restart. They stay paused."""
         self._properties, self._group = config.kafka, group_id(config)
         self._revoke_seconds = config.shutdown_timeout_seconds
         self._topics, self._offsets, self._outages, self._monitor = topics, offsets, outages, monitor
@@ -56,11 +61,22 @@ class Member:
         self._fetched_topics: set[str] = set()
         self._message_bytes: int | None = None
         self._consumer = self._join()
-        logger.info("Joining group %s", self._group)
+        if topics:
+            logger.info("Joining group %s", self._group)
 
     @property
     def has_joined(self) -> bool:
         return self._has_joined
+
+    def subscribe(self, names: Sequence[str]) -> None:
+        """It does not block. The rebalance comes in a later poll."""
+        if list(names) != self._subscription:
+            if not self._subscription:
+                logger.info("Joining group %s", self._group)
+            self._fetched_topics.intersection_update(names)
+            self._subscription = list(names)
+            self._consumer.subscribe(self._subscription)
+            self._open_partitions()
 
     def poll(self, timeout_seconds: float) -> None:
         try:
@@ -120,17 +136,15 @@ class Member:
         self._consumer.close()
 
     def on_assign(self, keys: list[Key]) -> None:
-        for name, index in keys:
-            topic = self._topics[name]
-            partition = Partition(topic, index, topic.sink, self._offsets, self._outages, self._clock)
-            self.partitions[name, index] = partition
+        self._unopened.update(keys)
+        self._open_partitions()
         self._consumer.assign(keys)
         self._has_joined = self._may_rejoin = True
         self._outages.group_joined()
         self._rebalanced("assigned", keys)
 
     def on_revoke(self, keys: list[Key]) -> None:
-        partitions = self._owned(keys)
+        partitions = self._take_back(keys)
         try:
             for partition in self.commit(partitions, time.monotonic() + self._revoke_seconds):
                 logger.warning(
@@ -141,20 +155,28 @@ class Member:
         self._rebalanced("revoked", keys if partitions else [])
 
     def on_lost(self, keys: list[Key]) -> None:
-        partitions = self._owned(keys)
+        partitions = self._take_back(keys)
         self.release(partitions)  # Another member may be writing these offsets already.
         self._rebalanced("lost", keys if partitions else [])
 
-    def _join(self) -> group.GroupConsumer:
-        return group.GroupConsumer(self._properties, self._group, list(self._topics), self, self._end_offset)
+    def _open_partitions(self) -> None:
+        for name, index in sorted(self._unopened):
+            if topic := self._topics.get(name):
+                self._unopened.remove((name, index))
+                partition = Partition(topic, index, topic.sink, self._offsets, self._outages, self._clock)
+                self.partitions[name, index] = partition
+
+    def _join(self) -> Subscriber:
+        return Subscriber(self._properties, self._group, self._subscription, self, self._end_offset)
 
     def _rejoin(self) -> None:
-        self.on_lost(list(self.partitions))
+        self.on_lost([*self.partitions, *self._unopened])
         self.close()
         self._consumer = self._join()
 
     def _end_offset(self, key: Key) -> int:
-        marks = self._topics[key[0]].watch.watermarks.get(key[1])
+        topic = self._topics.get(key[0])
+        marks = topic.watch.watermarks.get(key[1]) if topic else None
         return marks.high if marks else 0
 
     def _poll_size(self) -> int:
@@ -177,9 +199,9 @@ class Member:
                 partition.restart()
             case group.Truncated(key) if key in self.partitions:
                 self.partitions[key].abandon()
-            case group.Unreadable(topic, error):
+            case group.Unreadable(topic, error) if topic in self._topics:
                 self._topics[topic].stop(error)
-            case group.ReadDenied(topic):
+            case group.ReadDenied(topic) if topic in self._topics:
                 self._on_denied(self._topics[topic])
             case group.Failed(Outage() as outage):
                 self._outages.failed(outage)
@@ -199,7 +221,11 @@ class Member:
         partition = self.partitions.get(key)
         return partition if partition and partition.is_positioned else None
 
-    def _owned(self, keys: list[Key]) -> list[Partition]:
+    def _take_back(self, keys: list[Key]) -> list[Partition]:
+        """Forget those that were never opened, and return the partitions of the rest."""
+        for key in self._unopened.intersection(keys):
+            self._unopened.remove(key)
+            self._consumer.forget(key)
         return [self.partitions[key] for key in keys if key in self.partitions]
 
     def _rebalanced(self, kind: Rebalance, keys: list[Key]) -> None:

@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import TypeVar
 
 from headrace.errors import AccessDenied, Outage, SchemaPending, ServiceName
@@ -30,7 +31,7 @@ class Outages:
         self._monitor, self._stopping = monitor, stopping
         self._is_starting, self._is_group_refusing = True, False
         self._logged_at: dict[ServiceName, float] = {}
-        self._lock = threading.Lock()
+        self._lock, self._this_thread = threading.Lock(), threading.local()
 
     @property
     def is_starting(self) -> bool:
@@ -73,8 +74,20 @@ class Outages:
         if self._stopping.is_set():
             raise Cancelled
 
+    @contextmanager
+    def single_attempts(self) -> Iterator[None]:
+        """Within it, `retry` on this thread raises an Outage, for a caller that retries the whole job."""
+        self._this_thread.tries_once = True
+        try:
+            yield
+        finally:
+            self._this_thread.tries_once = False
+
     def retry(self, attempt: Callable[[], _Result]) -> _Result:
         """Try on this thread until there is an answer. Raises Cancelled if the service stops first."""
+        if getattr(self._this_thread, "tries_once", False):
+            self.raise_if_stopping()
+            return attempt()
         retry = Retry(attempt, self)
         while not self._stopping.wait(retry.backoff.seconds_left):
             if retry.try_once():

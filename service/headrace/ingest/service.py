@@ -11,17 +11,17 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from headrace.config import Config
 from headrace.decode.registry import open_registry
-from headrace.errors import ConfigError, HeadraceError, Outage
+from headrace.errors import HeadraceError
 from headrace.executors import SerialExecutor, WorkerPool
 from headrace.ingest.loop import Loop
 from headrace.ingest.member import Member
 from headrace.ingest.outages import Cancelled, Outages
 from headrace.ingest.stopped import StoppedTopics
-from headrace.ingest.topic import ServiceContext, Topic
+from headrace.ingest.topic import ServiceContext
+from headrace.ingest.topic_set import TopicSet
 from headrace.ingest.watch import ClusterWatch
 from headrace.kafka.clients import check_properties
 from headrace.kafka.cluster import Cluster
-from headrace.kafka.errors import TopicDenied
 from headrace.kafka.group import GroupOffsets
 from headrace.kafka.properties import group_id
 from headrace.monitor.monitor import Monitor
@@ -52,7 +52,7 @@ class Service:
         """Set once `url`, the status page's, is known."""
         self.url = ""
         self._config, self._clock = config, clock
-        self._stopped_topics = StoppedTopics(config.topics, self.monitor)
+        self._stopped_topics = StoppedTopics(config, self.monitor)
         self._stopping, self._finishing = threading.Event(), threading.Event()
         self._stopped_at = math.inf
         self._loop: Loop | None = None
@@ -96,16 +96,14 @@ class Service:
             commit_wait_seconds = min(
                 _BROKER_WAIT_SECONDS, _BROKER_WAIT_SHARE * config.shutdown_timeout_seconds
             )
-            watch = ClusterWatch(config.topics, cluster, context.outages, self._clock, commit_wait_seconds)
+            watch = ClusterWatch(config, cluster, context.outages, self._clock, commit_wait_seconds)
             cleanup.callback(lambda: self._wait_for_broker(watch.close(), offsets.close()))
-            topics = {}
-            for name in config.topics:
-                if topic := self._open_topic(name, watch, context):
-                    topics[name] = topic
-                    cleanup.callback(topic.sink.close)
+            topics = TopicSet(watch, context)
+            cleanup.callback(topics.close)
+            topics.open_first()
             self._stopped_topics.raise_if_all()
             member = Member(
-                config, topics, offsets, context.outages, self.monitor, self._stopping, self._clock
+                config, topics.open, offsets, context.outages, self.monitor, self._stopping, self._clock
             )
             self._loop = Loop(member, topics, watch, context)
             cleanup.callback(self._leave, member)
@@ -167,16 +165,6 @@ class Service:
     def _open_sink(self, topic: str) -> Sink:
         output, settings = self._config.required_output(), self._config.topic(topic)
         return DatasetWriter(output, topic, settings, group_id(self._config), clock=self._clock)
-
-    def _open_topic(self, name: str, watch: ClusterWatch, context: ServiceContext) -> Topic | None:
-        """A mistake in the config, or credentials that a service refuses, must not look like a start."""
-        try:
-            return Topic(name, watch.topics[name], context)
-        except HeadraceError as error:
-            if isinstance(error, ConfigError | Outage) and not isinstance(error, TopicDenied):
-                raise
-            self._stopped_topics.add(name, error)
-            return None
 
 
 def _left_uncommitted(what: str) -> HeadraceError:

@@ -2,11 +2,13 @@
 
 import math
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from datetime import datetime
 
+from headrace.config import Config
 from headrace.errors import Conflict, HeadraceError, Outage
 from headrace.executors import SerialExecutor
 from headrace.ingest.outages import Outages
@@ -21,14 +23,20 @@ _RETRY_SECONDS = 2
 _STOP_CHECK_SECONDS = 0.1
 # A survey costs about a tenth of this, so surveys that commits keep asking for take little of the CPU.
 _REST_SECONDS_PER_PARTITION = 0.0005
+# Listing a large cluster's topics is costly, so the next listing waits for this many times as long.
+_REST_PER_LISTING = 20
+_LONGEST_LISTING_REST_SECONDS = 30
 
 
 class ClusterWatch:
-    """One thread surveys all the topics, every few seconds and when a fresher answer is wanted."""
+    """One thread surveys all the topics, every few seconds and when a fresher answer is wanted.
+
+    It also matches the config's globs against the cluster's topics.
+    """
 
     def __init__(
         self,
-        names: Iterable[str],
+        config: Config,
         cluster: Cluster,
         outages: Outages,
         clock: Clock,
@@ -36,11 +44,17 @@ class ClusterWatch:
     ) -> None:
         """`commit_wait_seconds` is how long a commit waits for each of the broker's answers."""
         self._cluster, self._outages, self._clock = cluster, outages, clock
+        self._config, self._commit_wait_seconds = config, commit_wait_seconds
         self._changed = threading.Condition()
         self._requested_since = self._asked_at = 0.0
         self._closed = threading.Event()
         self.is_answering = True
-        self.topics = {name: TopicWatch(name, cluster, self, clock, commit_wait_seconds) for name in names}
+        self.topics = {name: self._watch_of(name) for name in config.topic_names}
+        """It is replaced and never changed, since other threads loop over it."""
+        self.matches = frozenset[str]()
+        """The topics that fell under a glob at the last listing."""
+        self._has_listed = not config.topic_globs
+        self._list_at = math.inf if self._has_listed else -math.inf
         self._executor = SerialExecutor("watch")
         self._job = self._executor.submit(self._run)
 
@@ -54,6 +68,16 @@ class ClusterWatch:
         self._closed.set()
         self.request_survey(math.inf)  # Wakes the thread.
         return self._executor.submit(self._cluster.close)
+
+    def add(self, name: str, *, is_newcomer: bool) -> None:
+        """A newcomer is a topic that appeared after the glob that matches it was first run."""
+        self.topics = self.topics | {name: self._watch_of(name, is_newcomer=is_newcomer)}
+
+    def remove(self, name: str) -> None:
+        """It matches again only if a later listing has it."""
+        with self._changed:
+            self.topics = {key: each for key, each in self.topics.items() if key != name}
+            self.matches -= {name}
 
     def request_survey(self, since: float) -> None:
         """Ask for a survey that begins after a moment on the monotonic clock."""
@@ -72,13 +96,26 @@ class ClusterWatch:
 
     def wait_for_first_survey(self, topic: "TopicWatch") -> None:
         """Raises why the topic cannot be read, or Cancelled."""
-        while topic.offsets(since=0) is None:
+        if topic.asked_at < 0:
+            self.request_survey(self._clock.monotonic())
+        self._wait_until(lambda: topic.asked_at >= 0 or topic.error)
+        if topic.error:
+            raise topic.error
+
+    def wait_for_matches(self) -> frozenset[str]:
+        """Raises Cancelled."""
+        self._wait_until(lambda: self._has_listed)
+        return self.matches
+
+    def _wait_until(self, is_done: Callable[[], object]) -> None:
+        while not is_done():
             self.check()
-            if topic.error:
-                raise topic.error
             self._outages.raise_if_stopping()
             with self._changed:
-                self._changed.wait_for(lambda: topic.asked_at >= 0 or topic.error, _STOP_CHECK_SECONDS)
+                self._changed.wait_for(is_done, _STOP_CHECK_SECONDS)
+
+    def _watch_of(self, name: str, *, is_newcomer: bool = False) -> "TopicWatch":
+        return TopicWatch(name, self._cluster, self, self._clock, self._commit_wait_seconds, is_newcomer)
 
     def _run(self) -> None:
         backoff = Backoff()
@@ -95,8 +132,12 @@ class ClusterWatch:
 
     def _survey(self) -> bool:
         self._asked_at = asked_at = self._clock.monotonic()
+        topics = {name: each for name, each in self.topics.items() if not each.error}
         try:
-            found = self._cluster.survey([name for name, each in self.topics.items() if not each.error])
+            # With no topic to survey, only a listing shows that the broker answers.
+            if time.monotonic() >= self._list_at or (self._config.topic_globs and not topics):
+                self._match_globs()
+            found = self._cluster.survey(list(topics))
         except Outage as error:
             with self._changed:
                 self.is_answering = False
@@ -104,7 +145,7 @@ class ClusterWatch:
             self._outages.failed(error)
             return False
         with self._changed:
-            outages = [self._apply(self.topics[name], each, asked_at) for name, each in found.items()]
+            outages = [self._apply(topics[name], each, asked_at) for name, each in found.items()]
             self.is_answering = True
             self._changed.notify_all()
         if outage := next(filter(None, outages), None):
@@ -112,6 +153,16 @@ class ClusterWatch:
         else:
             self._outages.answered("broker")
         return True
+
+    def _match_globs(self) -> None:
+        began, config = time.monotonic(), self._config
+        unnamed = (name for name in self._cluster.topic_names() if name not in config.topics)
+        matches = frozenset(filter(config.entry_for, unnamed))
+        rest_seconds = max(_WATCH_SECONDS, _REST_PER_LISTING * (time.monotonic() - began))
+        self._list_at = began + min(rest_seconds, _LONGEST_LISTING_REST_SECONDS)
+        with self._changed:
+            self.matches, self._has_listed = matches, True
+            self._changed.notify_all()
 
     def _apply(
         self, topic: "TopicWatch", found: TopicOffsets | HeadraceError, asked_at: float
@@ -129,9 +180,15 @@ class TopicWatch:
     """What the surveys have found of one topic, and further questions about it."""
 
     def __init__(
-        self, name: str, cluster: Cluster, watch: ClusterWatch, clock: Clock, commit_wait_seconds: float
+        self,
+        name: str,
+        cluster: Cluster,
+        watch: ClusterWatch,
+        clock: Clock,
+        commit_wait_seconds: float,
+        is_newcomer: bool,
     ) -> None:
-        self._name, self._cluster, self._watch = name, cluster, watch
+        self._name, self._cluster, self._watch, self._is_newcomer = name, cluster, watch, is_newcomer
         self._clock, self._commit_wait_seconds = clock, commit_wait_seconds
         self.find_truncation = cluster.find_truncation
         self.id: str | None = None
@@ -176,7 +233,12 @@ class TopicWatch:
         return self._cluster.offsets_at(self._name, [partition], moment)[partition]
 
     def start_offsets(self, start: datetime | str) -> dict[int, int]:
-        """Each partition's offset at a time, or else its end. It blocks."""
+        """Each partition's offset at a time, or else its end. It blocks.
+
+        A newcomer has none for `latest`, and so is read from its beginning: all its messages are new.
+        """
+        if self._is_newcomer and start == "latest":
+            return {}
         partitions = self._cluster.topic(self._name).partitions
         if isinstance(start, datetime):
             return self._cluster.offsets_at(self._name, partitions, start)

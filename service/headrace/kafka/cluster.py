@@ -98,8 +98,14 @@ class Cluster:
     def broker_count(self) -> int:
         return len(self._ask(lambda seconds: self._admin.list_topics(timeout=seconds)).brokers)
 
-    def topic(self, name: str) -> TopicMetadata:
-        metadata = self._ask(lambda seconds: self._metadata(name, seconds), topic=name)
+    def topic_names(self) -> list[str]:
+        """Kafka leaves out the topics that this user may not describe."""
+        topics = self._ask(lambda seconds: self._admin.list_topics(timeout=seconds)).topics
+        return [name for name, each in topics.items() if not (each.error and each.error.code() in NOT_THERE)]
+
+    def topic(self, name: str, new_topic_seconds: float = _NEW_TOPIC_SECONDS) -> TopicMetadata:
+        """`new_topic_seconds` is how long a topic that is missing gets to appear."""
+        metadata = self._ask(lambda seconds: self._metadata(name, seconds), name, new_topic_seconds)
         # Only a cluster with a controller can describe a topic, and so give its id.
         self._has_controller |= metadata.controller_id in metadata.brokers
         if self._has_controller:
@@ -205,6 +211,7 @@ class Cluster:
         """Topics are described all at once. One that fails is asked about alone, which finds the cause."""
         found: dict[str, TopicMetadata | HeadraceError] = {}
         descriptions: dict[str, Future[Any]] = {}
+        new_topic_seconds = _NEW_TOPIC_SECONDS
         for name in names:
             if self._has_controller and not descriptions:
                 descriptions = self._ask(lambda seconds: self._describe(names, seconds))
@@ -212,8 +219,10 @@ class Cluster:
                 with suppress(KafkaException):
                     found[name] = _described(descriptions[name])
             try:
-                found[name] = found.get(name) or self.topic(name)
-            except (NoSuchTopic, TopicDenied) as error:
+                found[name] = found.get(name) or self.topic(name, new_topic_seconds)
+            except NoSuchTopic as error:
+                found[name], new_topic_seconds = error, 0  # One wait serves all that are missing.
+            except TopicDenied as error:
                 found[name] = error
         return found
 
@@ -256,7 +265,12 @@ class Cluster:
         if keys:
             self._ask(list_offsets, topic=topic)
 
-    def _ask(self, request: Callable[[float], _Answer], topic: str | None = None) -> _Answer:
+    def _ask(
+        self,
+        request: Callable[[float], _Answer],
+        topic: str | None = None,
+        new_topic_seconds: float = _NEW_TOPIC_SECONDS,
+    ) -> _Answer:
         """Try with a doubling time-out: refused credentials show only between attempts."""
         started = time.monotonic()
         admin = self._admin  # Keeps the client open for this call, should another thread close the cluster.
@@ -276,7 +290,9 @@ class Cluster:
             admin.poll(0)
             if _is_time_out(error):
                 self._fit_attempt(2 * seconds)
-            self._raise_unless_passing(error, topic, time.monotonic() - started)
+            waited_seconds = time.monotonic() - started
+            if error.code() not in NOT_THERE or waited_seconds > new_topic_seconds:
+                self._raise_unless_passing(error, topic, waited_seconds)
             time.sleep(_RETRY_SECONDS)
 
     def _fit_attempt(self, seconds: float) -> None:
@@ -284,8 +300,6 @@ class Cluster:
 
     def _raise_unless_passing(self, error: KafkaError, topic: str | None, waited_seconds: float) -> None:
         if error.code() in NOT_THERE:
-            if waited_seconds <= _NEW_TOPIC_SECONDS:
-                return
             raise self._missing(topic) if topic else Outage("broker", "a leader does not know its partition")
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic is not None:
             raise TopicDenied(topic)

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from headrace.errors import Reason, ServiceName
-from headrace.monitor.state import Rebalance, ServiceState
+from headrace.monitor.state import Rebalance, ServiceState, Stage
 from headrace.text import printable
 
 MAX_FEATURES_PER_TOPIC = 200
@@ -78,6 +78,11 @@ class Metrics:
         )
         ProcessCollector(registry=registry)
         registry.register(_StateCollector(state))
+
+    def remove_topic(self, name: str) -> None:
+        self.batch_messages.remove(name)
+        for stage in get_args(Stage):
+            self.stage_seconds.remove(name, stage)
 
 
 class _StateCollector(Collector):

@@ -36,6 +36,7 @@ class TopicMonitor:
         self._state, self._clock = state, clock
         self._stage_seconds = {stage: metrics.stage_seconds.labels(name, stage) for stage in get_args(Stage)}
         self._batch_messages = metrics.batch_messages.labels(name)
+        self._recent: tuple[FeatureSet, RecentStatistics] | None = None
 
     def stage(self, stage: Stage) -> AbstractContextManager[object]:
         return self._stage_seconds[stage].time()
@@ -44,6 +45,7 @@ class TopicMonitor:
         state = self._state
         if features != state.features:
             state.recent_features = RecentStatistics(features)
+            self._recent = features, state.recent_features
         state.features, state.features_version = features, version
 
     def decoded(self, decoded: Decoded) -> None:
@@ -54,8 +56,10 @@ class TopicMonitor:
         state.records += len(decoded.row_messages)
         state.tombstones += int(decoded.messages.is_tombstone.sum())
         self._batch_messages.observe(len(decoded.messages))
-        if state.recent_features and len(decoded.row_messages):
-            state.recent_features.add(decoded.batch)
+        if self._recent and len(decoded.row_messages):
+            features, statistics = self._recent
+            if decoded.batch.features == features:  # Otherwise a new version was adopted just now.
+                statistics.add(decoded.batch)
 
     def bad_messages(self, bad: BadMessages) -> None:
         self._state.bad_messages.update(bad.reasons)
@@ -99,11 +103,22 @@ _LIBRDKAFKA_POLL_INTERVAL_MS = 300_000
 class Monitor:
     def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
         self._config, self._clock = config, clock
-        states = {name: TopicState() for name in config.topics}
-        self._state = ServiceState(states, started_at=clock(), last_turn_at=clock())
+        self._state = ServiceState({}, started_at=clock(), last_turn_at=clock())
         self.registry = CollectorRegistry()
         self._metrics = Metrics(self.registry, self._state)
-        self.topics = {name: TopicMonitor(name, each, self._metrics, clock) for name, each in states.items()}
+        self.topics: dict[str, TopicMonitor] = {}
+        for name in config.topic_names:
+            self.add_topic(name)
+
+    def add_topic(self, name: str) -> None:
+        state = TopicState(self._config.topic(name), self._config.entry_for(name) or name)
+        self.topics[name] = TopicMonitor(name, state, self._metrics, self._clock)
+        self._state.topics = self._state.topics | {name: state}
+
+    def remove_topic(self, name: str) -> None:
+        del self.topics[name]
+        self._state.remove_topic(name)
+        self._metrics.remove_topic(name)
 
     def turn(self) -> None:
         state = self._state

@@ -5,10 +5,11 @@ another thread takes a `.copy()` of a container before looping over it.
 """
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+from headrace.config import TopicConfig
 from headrace.errors import Outage, Reason, ServiceName
 from headrace.features.feature import FeatureSet
 from headrace.features.statistics.described import RecentStatistics
@@ -86,6 +87,9 @@ class OpenOutage(NamedTuple):
 
 @dataclass
 class TopicState:
+    config: TopicConfig
+    entry: str
+    """The key of `topics` that it falls under: its name, or a glob."""
     messages: int = 0
     message_bytes: int = 0
     records: int = 0
@@ -127,6 +131,7 @@ class TopicState:
 @dataclass
 class ServiceState:
     topics: dict[str, TopicState]
+    """It is replaced and never changed, so it needs no copy."""
     started_at: float
     last_turn_at: float
     phase: Literal["starting", "running", "stopping"] = "starting"
@@ -136,14 +141,23 @@ class ServiceState:
     failed_attempts: Counter[ServiceName] = field(default_factory=Counter)
     outages: dict[ServiceName, OpenOutage] = field(default_factory=dict)
     history: deque[Sample] = field(default_factory=lambda: deque(maxlen=_HISTORY_SAMPLES))
+    _of_removed: Sample = Sample(0, 0, 0, 0, 0, 0)  # noqa: RUF009 - a tuple cannot change.
 
     def sample(self, now: float) -> Sample:
-        topics = self.topics.values()
+        return self._totals(self.topics.values(), now)
+
+    def remove_topic(self, name: str) -> None:
+        """Its counts stay in the running totals, which must not fall."""
+        self._of_removed = self._totals([self.topics[name]], 0)
+        self.topics = {key: each for key, each in self.topics.items() if key != name}
+
+    def _totals(self, topics: Collection[TopicState], now: float) -> Sample:
+        removed = self._of_removed
         return Sample(
             time=now,
-            messages=sum(topic.messages for topic in topics),
-            message_bytes=sum(topic.message_bytes for topic in topics),
-            records=sum(topic.records for topic in topics),
-            bad_messages=sum(topic.bad_total for topic in topics),
+            messages=removed.messages + sum(topic.messages for topic in topics),
+            message_bytes=removed.message_bytes + sum(topic.message_bytes for topic in topics),
+            records=removed.records + sum(topic.records for topic in topics),
+            bad_messages=removed.bad_messages + sum(topic.bad_total for topic in topics),
             lag=sum(topic.lag for topic in topics if not topic.is_stopped),
         )

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from itertools import islice
 from typing import Any, Literal, get_args
 
-from headrace.config import Config, TopicConfig
+from headrace.config import Config
 from headrace.errors import AccessDenied, ServiceName
 from headrace.monitor.state import OpenOutage, Sample, ServiceState, TopicState
 from headrace.text import counted, printable
@@ -52,7 +52,7 @@ class Problem:
 
 
 def describe(config: Config, state: ServiceState, now: float) -> dict[str, Any]:
-    problems = _find_problems(state, config.topics, now)
+    problems = _find_problems(state, config.topic_globs, now)
     return {
         "version": _VERSION,
         "now": now,
@@ -62,16 +62,17 @@ def describe(config: Config, state: ServiceState, now: float) -> dict[str, Any]:
         "output": _URL_CREDENTIALS.sub(_HIDDEN, config.output.path) if config.output else None,
         "problems": [_describe_problem(problem, config) for problem in problems],
         "history": [sample._asdict() for sample in state.history.copy()],
-        "topics": [_describe_topic(name, topic, config.topics[name]) for name, topic in state.topics.items()],
+        "topics": [_describe_topic(name, topic) for name, topic in state.topics.items()],
     }
 
 
-def _describe_topic(name: str, topic: TopicState, config: TopicConfig) -> dict[str, Any]:
+def _describe_topic(name: str, topic: TopicState) -> dict[str, Any]:
     return {
         "name": name,
+        "glob": None if topic.entry == name else topic.entry,
         "stopped": topic.is_stopped,
-        "format": config.format,
-        "framing": config.framing,
+        "format": topic.config.format,
+        "framing": topic.config.framing,
         "features_version": topic.features_version,
         "feature_count": len(topic.features or ()),
         "features": [
@@ -129,13 +130,15 @@ def _shortened(text: str) -> str:
     return printable(text if len(text) <= _MAX_TEXT_LENGTH else f"{text[:_MAX_TEXT_LENGTH]}…")
 
 
-def _find_problems(state: ServiceState, topics: dict[str, TopicConfig], now: float) -> list[Problem]:
+def _find_problems(state: ServiceState, globs: list[str], now: float) -> list[Problem]:
     """Return what is wrong just now, the most severe first."""
     problems = [_outage_problem(service, each, now) for service, each in state.outages.copy().items()]
     if state.phase == "running":
         problems += _loop_problems(state, now)
+        used = {topic.entry for topic in state.topics.values()}
+        problems += [_unmatched_problem(glob) for glob in globs if glob not in used]
     for name, topic in state.topics.items():
-        problems += _topic_problems(name, topic, topics[name])
+        problems += _topic_problems(name, topic)
     return sorted(problems, key=lambda problem: get_args(Severity).index(problem.severity))
 
 
@@ -152,6 +155,14 @@ def _outage_problem(service: ServiceName, outage: OpenOutage, now: float) -> Pro
     return Problem("failing", title, advice, outage.latest.cause)
 
 
+def _unmatched_problem(glob: str) -> Problem:
+    advice = (
+        "Headrace reads a topic within seconds of its creation. If there is one already, check the glob, "
+        "and that the Kafka user may read the topic."
+    )
+    return Problem("notice", f"No topic matches {glob}", advice)
+
+
 def _loop_problems(state: ServiceState, now: float) -> Iterator[Problem]:
     if now - state.last_turn_at > _STALL_SECONDS:
         advice = (
@@ -160,7 +171,8 @@ def _loop_problems(state: ServiceState, now: float) -> Iterator[Problem]:
         )
         yield Problem("failing", "The consumer loop is stuck", advice)
         return
-    if not any(topic.partitions for topic in state.topics.values()) and not state.outages:
+    unstopped = [topic for topic in state.topics.values() if not topic.is_stopped]
+    if unstopped and not any(topic.partitions for topic in state.topics.values()) and not state.outages:
         advice = "It is still joining its group, or the other replicas hold them all and it is a spare."
         yield Problem("notice", "This replica has no partitions", advice)
     window = [sample for sample in state.history.copy() if sample.time >= now - _TREND_SECONDS]
@@ -205,7 +217,8 @@ def _lag_problems(window: list[Sample]) -> Iterator[Problem]:
         yield Problem("notice", "Catching up", advice)
 
 
-def _topic_problems(name: str, topic: TopicState, config: TopicConfig) -> Iterator[Problem]:
+def _topic_problems(name: str, topic: TopicState) -> Iterator[Problem]:
+    config = topic.config
     if topic.is_stopped:
         advice = (
             "The other topics go on. Mend the cause, then restart Headrace: it goes on from its last commit."
@@ -230,7 +243,12 @@ def _topic_problems(name: str, topic: TopicState, config: TopicConfig) -> Iterat
         yield Problem("warning", title, advice, unreadable[-1].problem)
     if dropped := topic.dropped_fields:
         names = ", ".join(dropped[:_FIELDS_SHOWN]) + (" and more" if len(dropped) > _FIELDS_SHOWN else "")
-        advice = f"The reader schema lacks {names}. To keep a field, add it to the topic's `schema`."
+        remedy = (
+            "The log says why `evolve` has not added them."
+            if config.evolve
+            else "To keep new fields, set `evolve: true`, or add them to the topic's `schema`."
+        )
+        advice = f"The reader schema lacks {names}. {remedy}"
         yield Problem("notice", f"{name} leaves out {counted(len(dropped), 'field')}", advice)
 
 

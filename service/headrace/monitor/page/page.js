@@ -129,7 +129,8 @@ function badCard(topic, when) {
 function topicSection(topic, status) {
   const when = ["Age", "number.muted", (event) => duration(status.now - event.time)];
   const framing = topic.framing === "none" ? "unframed" : `${topic.framing} framing`;
-  const about = `${topic.format}, ${framing}${topic.stopped ? ", stopped" : ""}`;
+  const glob = topic.glob ? `, matched by ${topic.glob}` : "";
+  const about = `${topic.format}, ${framing}${glob}${topic.stopped ? ", stopped" : ""}`;
   const place = status.output ? element("code.aside", `${status.output}/${topic.name}`) : null;
   return element(
     "section.topic",
