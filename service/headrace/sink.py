@@ -93,7 +93,10 @@ class OffsetRange(Protocol):
         """It should be rolled before more is written."""
 
     def write_rows(self, decoded: Decoded, start: int, stop: int) -> int:
-        """Take the rows of messages `start` to `stop`, or until it may be full. Return where it stopped."""
+        """Take the rows of messages `start` to `stop`, or until it may be full. Return where it stopped.
+
+        Its first rows bind it to their features version, and rows of another version find it full.
+        """
 
     def write_dead_letters(self, bad: BadMessages) -> None: ...
     def count_skipped(self, kind: str, count: int) -> None: ...
@@ -151,7 +154,13 @@ class Sink(Protocol):
     def features_version(self) -> int: ...
 
     def pin(self, proposed: ReaderSchema | None, start_offsets: StartOffsets) -> ReaderSchema | None:
-        """Blocks. Agree on a schema with the other replicas, and return the one to decode with."""
+        """Blocks. Agree on a schema with the other replicas, and return the one to decode with.
+
+        Under `evolve`, raises Conflict if `pinned` has changed. Propose again, from what it is then.
+        """
+
+    def schema_for_units(self) -> str | None:
+        """Blocks. The id of its first rows' writer schema, if it never recorded the units of its times."""
 
     def warm_up(self, decoded: Decoded) -> None:
         """Blocks, to compile what writing needs. An empty batch will do."""

@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from headrace.decode import batch, finder
+from headrace.decode import finder, writers
 from headrace.decode.registry import Registry
 from headrace.errors import AccessDenied, ConfigError, Outage
 from tests.decode.avro.generate import encode, record
@@ -80,7 +80,7 @@ def test_an_unknown_id_is_asked_for_again_later(registry, monkeypatch):
 
 
 def test_the_cache_of_plans_is_bounded(registry, monkeypatch):
-    monkeypatch.setattr(batch, "_CACHE_BYTES", 4 * batch._LEAST_ENTRY_BYTES)
+    monkeypatch.setattr(writers, "_CACHE_BYTES", 4 * writers._LEAST_ENTRY_BYTES)
     sent = [sender(registry, record(id="int") | {"doc": str(n)})(id=n) for n in range(10)]
     decoder = decoder_for(None, registry)
     assert decoder.decode(messages(*sent)).batch["id"].to_list() == list(range(10))

@@ -11,7 +11,7 @@ from headrace.decode.advice import sample_warnings
 from headrace.decode.finder import retry_pending
 from headrace.decode.framing.advice import likely_framing
 from headrace.decode.registry import Registry
-from headrace.decode.topic import TopicDecoder
+from headrace.decode.topic import SchemaOutgrown, TopicDecoder
 from headrace.errors import HeadraceError, Reason
 from headrace.features.batch import Decoded
 from headrace.features.feature import ReaderSchema
@@ -30,6 +30,7 @@ from headrace.text import counted
 
 _PARTITIONS = 3
 _OFFSETS = 100  # Enough for the pieces of the largest chunked message that the default limits allow.
+_SCHEMA_REASONS = (Reason.INCOMPATIBLE_SCHEMA, Reason.OTHER_TYPE)
 _TIMEOUT_SECONDS = 5
 
 
@@ -128,7 +129,7 @@ class TopicCheck:
             yield from check_dataset(self._output, self._config, self._cluster, topic)
 
         sample = read_sample(self._properties, self._name, self._config, watermarks)
-        decoder = TopicDecoder(self._name, self._config, self._registry)
+        decoder = TopicDecoder(self._name, self._config, self._registry, may_extend=True)
         decoded = retry_pending(partial(self._decode, decoder, sample))
         if decoder.reader is None and not len(sample):
             yield Finding(
@@ -148,7 +149,7 @@ class TopicCheck:
             decoder.adopt(reader)
             if self._config.splits:
                 Splitter(self._config.splits, reader.features)  # It refuses a feature that cannot serve.
-        return decoder.decode(sample)
+        return _decode_with_extensions(decoder, sample)
 
     def _choose_reader(self, decoder: TopicDecoder, sample: Messages) -> ReaderSchema | None:
         if self._output is None:
@@ -164,14 +165,14 @@ class TopicCheck:
         sampled = len(messages) - int(messages.is_tombstone.sum())
         if not sampled:
             yield Finding("warning", self._name, "there is no message to sample")
-        elif len(faults) < sampled:
+        elif len(faults) < sampled or all(fault.reason == Reason.OTHER_TYPE for fault in faults.values()):
             yield Finding(
                 "ok",
                 self._name,
                 f"decoded {sampled - len(faults):,} of {counted(sampled, 'sampled message')}",
             )
         else:
-            schemas_only = all(fault.reason == Reason.INCOMPATIBLE_SCHEMA for fault in faults.values())
+            schemas_only = all(fault.reason in _SCHEMA_REASONS for fault in faults.values())
             advice = "" if schemas_only else f" {likely_framing(messages, self._config)}"
             yield Finding("failed", self._name, f"every sampled message is bad.{advice}")
         policy = ErrorPolicy(self._name, self._config)
@@ -180,6 +181,17 @@ class TopicCheck:
             place = f"partition {messages.partitions[first]}, offset {messages.offsets[first]}"
             text = f"{place}{f' and {len(others):,} more' if others else ''}: {faults[first]}"
             yield Finding("failed" if policy.action(reason) == "stop" else "warning", self._name, text)
+
+
+def _decode_with_extensions(decoder: TopicDecoder, sample: Messages) -> Decoded:
+    """Extend the reader as `run` would, though only in memory, and then decode under the last one."""
+    done = 0
+    while decoder.config.evolve and done < len(sample):
+        try:
+            done += len(decoder.decode(sample[done:]).messages)
+        except SchemaOutgrown as outgrown:
+            decoder.adopt(outgrown.proposed)
+    return decoder.decode(sample)
 
 
 def _dropped_fields(decoder: TopicDecoder) -> list[str]:

@@ -1,5 +1,6 @@
 """The keys under one topic."""
 
+import hashlib
 import math
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -127,9 +128,20 @@ class TopicConfig(Section):
         return self.framing in ("confluent", "apicurio", "glue")
 
     @property
+    def has_fixed_schema(self) -> bool:
+        """Whether the config alone gives the reader schema, whatever a dataset has pinned."""
+        return all(each.schema_paths for each in self.parts) and not self.evolve
+
+    @property
     def parts(self) -> "tuple[TopicConfig, ...]":
         """The settings for values and, if keys have a schema, those for keys."""
         return (self, keys) if (keys := self.for_keys()) else (self,)
+
+    def schema_digests(self) -> list[str]:
+        """Of each file in `schema`, and then in `key.schema`."""
+        paths = [path for part in self.parts for path in part.schema_paths]
+        files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
+        return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()]
 
     def for_keys(self) -> "TopicConfig | None":
         """Settings that decode the keys as if they were values. None unless they have a schema."""

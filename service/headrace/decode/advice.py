@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.decode.envelope.advice import envelope_warnings
 from headrace.decode.topic import TopicDecoder
-from headrace.features.feature import DType, FeatureSet
+from headrace.features.feature import DType, FeatureSet, ReaderSchema
 from headrace.messages import Messages
+from headrace.text import printable
 
 _MOST_SAMPLES = 200
 _VISIBLE_SHARE_OF_RANGE = 1e-4
@@ -21,13 +23,28 @@ def sample_warnings(decoder: TopicDecoder, messages: Messages) -> list[str]:
     reader = decoder.reader
     if reader is None:
         return []
-    return [*_float32_warnings(decoder, messages[:_MOST_SAMPLES]), *_name_warnings(reader.features)]
+    sample = messages[:_MOST_SAMPLES]
+    return [
+        *envelope_warnings(decoder.config, reader.features, sample),
+        *left_out_warnings(decoder, reader),
+        *_number_warnings(decoder, sample),
+        *_name_warnings(reader.features),
+    ]
 
 
-def _float32_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str]:
+def left_out_warnings(decoder: TopicDecoder, reader: ReaderSchema) -> Iterator[str]:
+    if names := decoder.left_out(reader):
+        yield (
+            f"these features are left out: {printable(', '.join(names))}. "
+            "To get them, set `evolve: true`, or name them in features.include"
+        )
+
+
+def _number_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str]:
     """Decode again with no narrowing, and see what narrowing does. An override is taken as meant."""
     assert decoder.reader is not None
     features, overrides = decoder.reader.features, decoder.config.features.overrides
+    unsigned = {feature.source for feature in features if feature.unsigned}
     narrowed = {
         feature.name
         for feature in features
@@ -39,6 +56,12 @@ def _float32_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str
     )
     batch = decoder.batch_decoder(replace(decoder.reader, features=wide)).decode(messages).batch
     for feature in wide:
+        if feature.source in unsigned and (batch.cells(feature.name) < 0).any():
+            yield (
+                f"{feature.name} is a uint64, and its values from 2^63 up are stored as negative numbers. "
+                f"They keep their bits, which suits an id. For a quantity, set `features: {{overrides: "
+                f"{{{feature.source}: {{dtype: float64}}}}}}`"
+            )
         if feature.name in narrowed and (
             error := _visible_error(batch.cells(feature.name)[~batch.nulls(feature)])
         ):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from headrace.config import Limits
-from headrace.errors import ConfigError, Fault, Reason, SchemaError
+from headrace.errors import ConfigError, Fault, OtherType, Reason, SchemaError
 from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
 from headrace.kernels.jit import Ints
@@ -34,11 +34,20 @@ class SchemaSource:
 
 
 class UnknownFields(Fault):
-    """Under `evolve`, a message that names its own fields has some that the reader lacks."""
+    """Under `evolve`, a message whose writer has more than the reader can take as it is."""
 
-    def __init__(self, writer: SchemaSource) -> None:
+    def __init__(self, writer: SchemaSource, part: str = "value") -> None:
         super().__init__(Reason.INCOMPATIBLE_SCHEMA, "it has fields that the reader schema lacks")
-        self.writer = writer
+        self.writer, self.part = writer, part
+
+
+class OtherTypeFault(Fault):
+    """A message of another type. Its reason is OTHER_TYPE only once `other_types` is known to be set."""
+
+
+def schema_fault(error: SchemaError, prefix: str = "") -> Fault:
+    kind = OtherTypeFault if isinstance(error, OtherType) else Fault
+    return kind(Reason.INCOMPATIBLE_SCHEMA, f"{prefix}{error}")
 
 
 def check_schema_size(texts: Iterable[str]) -> None:
@@ -209,7 +218,9 @@ def null_default(feature: Feature) -> Any:
 
 
 def null_in_older_rows(features: FeatureSet, existing: Collection[str]) -> Iterator[Feature]:
-    """The masks, and the features under a mask that rows with only the `existing` features lack."""
+    """The masks that are false in rows with only the `existing` features, and the features under them."""
+    had = features.subset(name for name in existing if name in features)
     for feature in features:
-        if feature.is_mask or any(mask not in existing for mask in features.masks_around(feature)):
+        is_covered = any(mask not in had for mask in features.masks_around(feature))
+        if feature.name not in had and (feature.is_mask or is_covered):
             yield feature

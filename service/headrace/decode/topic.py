@@ -1,25 +1,51 @@
-"""The long-lived decoder of one topic: it chooses the reader schema, and holds the compiled writers."""
+"""The long-lived decoder of one topic: it proposes a reader schema, decodes with it, and sees it outgrown."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
-from headrace.config import FeaturesConfig, TopicConfig
-from headrace.decode.batch import BatchDecoder, WriterSummary
-from headrace.decode.finder import SchemaFinder, retry_pending
-from headrace.decode.format import SKIP, Reader
-from headrace.decode.formats import load_format
+from headrace.config import TopicConfig
+from headrace.decode.batch import BatchDecoder
+from headrace.decode.chooser import Choice, ReaderChooser
+from headrace.decode.format import (
+    SKIP,
+    OtherTypeFault,
+    SchemaSource,
+    UnknownFields,
+    null_default,
+    schema_fault,
+)
 from headrace.decode.framing.unframe import unframe
-from headrace.decode.framing.unframed import Unframed, WriterKey
+from headrace.decode.keys import KeyedDecoder, key_defaults, key_fault, key_features, keys_as_values
 from headrace.decode.registry import Registry
+from headrace.decode.writers import WriterSummary
 from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPending
 from headrace.features.batch import Batch, Decoded, Layout
-from headrace.features.evolve import with_defaults
-from headrace.features.feature import FeatureSet, ReaderSchema
-from headrace.features.select import select_features
-from headrace.messages import Messages
+from headrace.features.evolve import extend, with_defaults
+from headrace.features.feature import FeatureSet, ReaderSchema, SchemaText
+from headrace.features.select import is_from_kafka, left_out, select_features
+from headrace.messages import NO_MESSAGES, Messages
+
+Decoder = BatchDecoder | KeyedDecoder
+
+_MOST_CANDIDATES = 32
+_NO_KEY = Fault(
+    Reason.UNKNOWN_SCHEMA,
+    "it has no key, and no key has given a schema yet; set key.schema or key.subject",
+)
+
+
+class SchemaOutgrown(Exception):
+    """The first message needs the `proposed` reader schema. Adopt that, or a later one, and decode again."""
+
+    def __init__(self, proposed: ReaderSchema) -> None:
+        self.proposed = proposed
 
 
 class TopicDecoder:
@@ -29,15 +55,30 @@ class TopicDecoder:
     """
 
     def __init__(
-        self, topic: str, config: TopicConfig, registry: Registry | None, most_lookups: int | None = None
+        self,
+        topic: str,
+        config: TopicConfig,
+        registry: Registry | None,
+        most_lookups: int | None = None,
+        *,
+        may_extend: bool = False,
     ) -> None:
-        """`most_lookups` bounds the writer schemas that one call asks for, by leaving later messages out."""
-        self.topic, self.config, self._most_lookups = topic, config, most_lookups
+        """`most_lookups` bounds the writer schemas that one call asks for, by leaving later messages out.
+
+        With `may_extend`, and if the topic is set to `evolve`, `decode` may raise SchemaOutgrown.
+        """
+        self.topic, self.config = topic, config
         self.reader: ReaderSchema | None = None
-        self._registry = registry if config.uses_registry else None
-        self._finder = SchemaFinder(topic, config, self._registry)
-        self._format = load_format(config)
-        self._decoder: BatchDecoder | None = None
+        self._most_tried = most_lookups if any(each.uses_registry for each in config.parts) else None
+        self._values, *keys = (
+            ReaderChooser(topic, each, registry, most_lookups, may_extend and config.evolve)
+            for each in config.parts
+        )
+        self._keys = keys[0] if keys else None
+        self._decoder: Decoder | None = None
+        self._candidates: LRUCache[tuple[str, SchemaSource], tuple[ReaderSchema, Decoder] | Fault] = LRUCache(
+            _MOST_CANDIDATES
+        )
 
     @property
     def layout(self) -> Layout:
@@ -50,115 +91,204 @@ class TopicDecoder:
     @property
     def warnings(self) -> list[str]:
         """About the registry's schemas that have been used so far."""
-        return self._finder.warnings
+        return self._values.finder.warnings + (self._keys.finder.warnings if self._keys else [])
 
     def writers(self) -> list[WriterSummary]:
         return self._decoder.writers.summaries() if self._decoder else []
 
     def propose(self, pinned: ReaderSchema | None, messages: Messages | None = None) -> ReaderSchema | None:
-        """In order: the configured schema, the pinned one, the subject's latest, a good message's.
-
-        Without messages, which is at start-up, it waits for a pending subject by itself.
-        """
+        """None while the values' schema, or the keys', must wait for a good message."""
+        # With no reader, any message may cost a look-up. `propose` and `decode` must try the same ones.
+        messages = None if messages is None else messages[: self._most_tried]
+        is_alike = pinned is not None and pinned.envelope == self.config.envelope
         try:
-            if reader := self._format.configured():
-                return self._describe(reader, pinned, inferred=False)
-            if pinned and pinned.format == self.config.format:
-                described = self._describe(self._format.reader(pinned.text), pinned, pinned.inferred)
-                types = described.features.logical_types | pinned.features.logical_types
-                return replace(described, features=described.features.with_logical_types(types))
-            reader = retry_pending(self._subjects_latest) if messages is None else self._subjects_latest()
+            with self._one_wait_for(messages):
+                value = self._values.choose(pinned.value if pinned and is_alike else None, messages)
+                if value is None or self._keys is None:
+                    return value and self._describe(value, None, pinned)
+                keys = None if messages is None else keys_as_values(messages)
+                key = self._keys.choose(pinned.key if pinned else None, keys)
+                return key and self._describe(value, key, pinned)
         except SchemaError as error:
             raise ConfigError(f"topics.{self.topic}: the reader schema cannot be used: {error}") from None
-        if reader is None and messages is not None:
-            with self._one_wait_for(messages):
-                tried = self._try_each(self._to_try(messages))
-                reader = next((found for _, found in tried if not isinstance(found, Fault)), None)
-        return None if reader is None else self._describe(reader, pinned, inferred=True)
+
+    def with_units_of(self, pinned: ReaderSchema, schema_id: str) -> ReaderSchema:
+        """Give its times the units of one writer schema, since the first release recorded none."""
+        with suppress(SchemaError):
+            if writer := self._values.writer_named(schema_id):
+                reader, layout = self._values.load(pinned.value).reader, Layout(pinned.features)
+                units = reader.decoder(layout, self.config.limits, inferred=True).compile(writer).time_units
+                return replace(pinned, features=pinned.features.with_time_units(units))
+        return pinned
+
+    def left_out(self, schema: ReaderSchema) -> list[str]:
+        """The features that the schema gives only when asked, and that nobody has asked for."""
+        return left_out(_available(*self._load(schema)), schema.features, self.config.features)
 
     def adopt(self, reader: ReaderSchema) -> None:
         if reader != self.reader:
             decoder = self.batch_decoder(reader)
-            decoder.warm_up()
+            decoder.decode(
+                NO_MESSAGES
+            )  # It loads the kernels, which takes seconds the first time on a machine.
             decoder.writers.compiles += self.compiles
             self.reader, self._decoder = reader, decoder
+            self._candidates.clear()
 
-    def batch_decoder(self, reader: ReaderSchema) -> BatchDecoder:
-        parsed, features = self._format.reader(reader.text), reader.features
-        return BatchDecoder(
-            self.topic, self.config, self._finder, parsed, features, reader.inferred, self._most_lookups
-        )
+    def batch_decoder(self, schema: ReaderSchema) -> Decoder:
+        value, key = self._load(schema)
+        values = partial(BatchDecoder, self._values.origin, value.reader, lenient=self._is_lenient(value))
+        if self._keys is None or key is None:
+            return values(schema.features)
+        return KeyedDecoder(self._keys.origin, key.reader, schema.features, self._is_lenient(key), values)
 
     def decode(self, messages: Messages) -> Decoded:
-        """Covers at least the first message, and all of them short of a great size or `most_lookups`."""
+        """Covers at least the first message. It stops at a great size, `most_lookups` or an extension."""
         with self._one_wait_for(messages):
-            if self._decoder:
-                return self._decoder.decode(messages)
-            return self._reject_all(self._to_try(messages))
+            if self._decoder is None:
+                decoded = self._reject_all(messages[: self._most_tried])
+            elif (decoded := self._decoder.decode(messages)).faults:
+                decoded = self._up_to_extension(self._decoder, decoded)
+        if self.config.other_types:
+            others = {each for each in decoded.faults.values() if isinstance(each, OtherTypeFault)}
+            renamed: dict[Fault, Fault] = {each: Fault(Reason.OTHER_TYPE, each.detail) for each in others}
+            decoded.faults = {index: renamed.get(fault, fault) for index, fault in decoded.faults.items()}
+        return decoded
 
     @contextmanager
-    def _one_wait_for(self, messages: Messages) -> Iterator[None]:
+    def _one_wait_for(self, messages: Messages | None) -> Iterator[None]:
         try:
             yield
         except SchemaPending:
-            self._finder.wait_together(unframe(messages, self.config))
+            if messages is not None:
+                self._values.finder.wait_together(unframe(messages, self.config))
+                if self._keys:
+                    self._keys.finder.wait_together(unframe(keys_as_values(messages), self._keys.config))
             raise
 
-    def _describe(self, reader: Reader, pinned: ReaderSchema | None, inferred: bool) -> ReaderSchema:
+    def _is_lenient(self, choice: Choice) -> bool:
+        """A reader that the user has named holds writers to its own types, unless it is to evolve."""
+        return choice.inferred or self.config.evolve
+
+    def _load(self, schema: ReaderSchema) -> tuple[Choice, Choice | None]:
+        return self._values.load(schema.value), self._keys.load(
+            schema.key
+        ) if self._keys and schema.key else None
+
+    def _describe(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> ReaderSchema:
+        config, available, had = (
+            self.config,
+            _available(value, key),
+            pinned.features if pinned else FeatureSet(()),
+        )
+        opted_in = available if config.evolve else {feature.source for feature in had}
+        has_text_key = config.key is not None and config.key.format == "string"
         try:
-            features = select_features(reader.features, self.config.features)
+            features = select_features(available, config.features, opted_in, has_text_key)
         except ConfigError as error:
             raise ConfigError(f"topics.{self.topic}.{error}") from None
-        if pinned and any(name not in pinned.features for name in features.names):
-            existing = {feature.source for feature in features if feature.name in pinned.features}
-            features = with_defaults(features, reader.defaults(existing))
-        return ReaderSchema(self.config.format, reader.text, inferred, features)
+        features = features.with_time_units(had.logical_types)
+        if pinned and any(name not in had for name in features.names):
+            existing = {feature.source for feature in features if feature.name in had}
+            features = with_defaults(features, _defaults(value, key, features, existing), had)
+        selected = {feature.source for feature in features}
+        excluded = frozenset(
+            each.name
+            for each in had
+            if each.source not in selected and (each.source in available or is_from_kafka(each))
+        )
+        key_text = (
+            SchemaText(self._keys.config.format, key.reader.text, key.inferred)
+            if self._keys and key
+            else None
+        )
+        return ReaderSchema(
+            config.format, value.reader.text, value.inferred, features, config.envelope, key_text, excluded
+        )
 
-    def _subjects_latest(self) -> Reader | None:
-        source = self._finder.latest()
+    def _up_to_extension(self, decoder: Decoder, decoded: Decoded) -> Decoded:
+        """Stop before the first message that needs an extension, or raise SchemaOutgrown if it is the first.
+
+        An extension is for good, so only a message that decodes under it may bring it about.
+        """
+        groups = defaultdict(list)
+        for index, fault in decoded.faults.items():
+            if isinstance(fault, UnknownFields):
+                groups[fault.part, fault.writer].append(index)
+        stop, faults = len(decoded.messages), dict[int, Fault]()
+        for (part, writer), members in groups.items():
+            if members := [index for index in members if index < stop]:
+                bad = self._try_extension(part, writer, decoded.messages[members], is_first=members[0] == 0)
+                faults |= dict(zip(members, bad, strict=False))
+                stop = members[len(bad)] if len(bad) < len(members) else stop
+        if stop < len(decoded.messages):
+            decoded = decoder.decode(decoded.messages[:stop])
+        decoded.faults.update({index: faults[index] for index in decoded.faults.keys() & faults.keys()})
+        return decoded
+
+    def _try_extension(
+        self, part: str, writer: SchemaSource, messages: Messages, is_first: bool
+    ) -> list[Fault]:
+        """The faults of the messages that are bad even so, up to the first that may be good."""
+        if (part, writer) not in self._candidates:
+            self._candidates[part, writer] = self._extended(part, writer)
+        if isinstance(candidate := self._candidates[part, writer], Fault):
+            return [candidate] * len(messages)
+        proposed, decoder = candidate
+        faults, bad = decoder.decode(messages).faults, list[Fault]()
+        while (fault := faults.get(len(bad))) and not isinstance(fault, UnknownFields):
+            bad.append(fault)
+        if is_first and not bad:
+            raise SchemaOutgrown(proposed)
+        return bad
+
+    def _extended(self, part: str, writer: SchemaSource) -> tuple[ReaderSchema, Decoder] | Fault:
+        assert self.reader is not None
+        value, key = self._load(self.reader)
         try:
-            return None if source is None else self._format.infer(source, None)
-        except Fault:  # A Protobuf file with several types: only a message can say which.
-            return None
-
-    def _to_try(self, messages: Messages) -> Messages:
-        """With no reader, any message may cost a look-up. `propose` and `decode` must try the same ones."""
-        return messages[: self._most_lookups] if self._registry else messages
-
-    def _try_each(self, messages: Messages) -> Iterator[tuple[int, Reader | Fault]]:
-        """For each message but a tombstone, the reader that it would give or why it gives none."""
-        candidates: dict[WriterKey, tuple[Reader, BatchDecoder]] = {}
-        for index in np.flatnonzero(~messages.is_tombstone).tolist():
-            message = messages[index : index + 1].compact()
-            try:
-                reader, decoder = self._candidate(unframe(message, self.config), candidates)
-                yield index, decoder.decode(message).faults.get(0) or reader
-            except Fault as fault:
-                yield index, fault
-            except SchemaError as error:
-                reason = Reason.MALFORMED if self._registry is None else Reason.INCOMPATIBLE_SCHEMA
-                yield index, Fault(reason, str(error))
-
-    def _candidate(
-        self, unframed: Unframed, known: dict[WriterKey, tuple[Reader, BatchDecoder]]
-    ) -> tuple[Reader, BatchDecoder]:
-        if unframed.faults:
-            raise unframed.faults[0]
-        (key,), bodies = unframed.keys, unframed.bodies
-        if key not in known or key.kind == "configured":
-            if isinstance(source := self._finder.find(key), Fault):
-                raise Fault(source.reason, source.detail)  # The finder's own would gather tracebacks.
-            reader = self._format.infer(source, bodies.data[bodies.starts[0] : bodies.ends[0]])
-            features = select_features(reader.features, FeaturesConfig())
-            known[key] = reader, BatchDecoder(self.topic, self.config, self._finder, reader, features, True)
-        return known[key]
+            if key and part == "key":
+                key = key._replace(reader=key.reader.extended(writer))
+            else:
+                value = value._replace(reader=value.reader.extended(writer))
+            proposed = self._describe(value, key, self.reader)
+            extend(self.reader.features, proposed.features, evolves=True)
+            if (proposed.value, proposed.key) == (self.reader.value, self.reader.key):
+                raise SchemaError("it has fields that cannot become features")
+            return proposed, self.batch_decoder(proposed)
+        except (SchemaError, ConfigError) as error:
+            cause = error if isinstance(error, SchemaError) else SchemaError(str(error))
+            return schema_fault(cause, "its schema cannot extend the dataset's: ")
 
     def _reject_all(self, messages: Messages) -> Decoded:
-        """With no reader, `propose` has found every message bad."""
+        """With no reader, `propose` has found every message bad, or else every key."""
         faults = {}
-        for index, found in self._try_each(messages):
-            if not isinstance(found, Fault):  # Its schema has only just been registered.
+        if self._keys and self._values.choose(None, messages):
+            tried = [(index, _NO_KEY) for index in np.flatnonzero(~messages.is_tombstone).tolist()]
+            keys = self._keys.try_each(keys_as_values(messages))
+            found = dict(tried) | {
+                i: key_fault(each) if isinstance(each, Fault) else each for i, each in keys
+            }
+        else:
+            found = dict(self._values.try_each(messages))
+        for index, fault in found.items():
+            if not isinstance(fault, Fault):  # Its schema has only just been registered.
                 raise SchemaPending("a schema has appeared since the reader was looked for")
-            faults[index] = found
+            faults[index] = fault
         no_rows, no_schemas = np.empty(0, np.int64), np.full(len(messages), SKIP)
         return Decoded(messages, Batch.blank(self.layout), no_rows, faults, [], no_schemas)
+
+
+def _available(value: Choice, key: Choice | None) -> FeatureSet:
+    features = value.reader.features
+    return FeatureSet([*features, *key_features(key.reader.features)]) if key else features
+
+
+def _defaults(value: Choice, key: Choice | None, features: FeatureSet, existing: set[str]) -> dict[str, Any]:
+    """By source. Rows that were stored without a key or a header read as having none."""
+    defaults = value.reader.defaults(existing) | (key_defaults(key.reader, existing) if key else {})
+    for feature in features:
+        mask = feature if feature.is_mask else feature.mask and features[feature.mask]
+        is_own = feature.source not in value.reader.features and feature.source not in defaults
+        if is_own and mask and mask.source not in existing:
+            defaults[feature.source] = null_default(feature)
+    return defaults

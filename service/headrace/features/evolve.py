@@ -1,34 +1,49 @@
 """What may change between two versions of a dataset's features."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from headrace.errors import ConfigError
 from headrace.features.feature import DType, Feature, FeatureSet
+from headrace.features.select import is_from_kafka
 
 _REMEDY = "Restore the schema and settings, or write to a new output.path"
 
 
-def extend(current: FeatureSet, proposed: FeatureSet) -> FeatureSet:
-    """Return the dataset's next features, or raise ConfigError if `proposed` does more than add some.
+def extend(
+    current: FeatureSet, proposed: FeatureSet, *, evolves: bool = False, excluded: Collection[str] = ()
+) -> FeatureSet:
+    """Return the dataset's next features, or raise ConfigError if older shards cannot be read as `proposed`.
 
-    Existing features keep their defaults, because older shards are read with them.
+    Features may be added, and those in `excluded` may go. If it `evolves`, masks may be added too, and
+    features inside arrays. Existing features keep their defaults, because older shards are read with them.
     """
     for old in current:
-        if old.name not in proposed:
-            raise ConfigError(f"the dataset has the feature {old.name!r}, which is now missing. {_REMEDY}")
-        if change := _describe_change(old, proposed[old.name]):
-            raise ConfigError(f"the feature {old.name!r} {change}. {_REMEDY}")
+        if old.name in proposed:
+            check_unchanged(old, current, proposed, evolves)
+        elif old.name not in excluded:
+            raise ConfigError(
+                f"the dataset has the feature {old.name!r}, which is now missing. Restore the schema and "
+                "settings, or write to a new output.path. If its field was dropped, set `evolve: true`"
+            )
     arrays = {level.name for level in current.levels}
     for new in proposed:
         if new.name not in current:
-            _check_addition(new, arrays)
+            _check_addition(new, arrays, evolves)
     return FeatureSet(
-        replace(each, default=current[each.name].default) if each.name in current else each
+        replace(each, default=current[each.name].default, default_depth=current[each.name].default_depth)
+        if each.name in current
+        else each
         for each in proposed
     )
+
+
+def only_adds(older: FeatureSet, newer: FeatureSet) -> bool:
+    """Whether the first release could have made this change, and so can read across it."""
+    is_kept = all(old.name in newer and not _describe_change(old, newer[old.name]) for old in older)
+    return is_kept and not any(feature.default_depth for feature in newer)
 
 
 def same_features(first: FeatureSet, second: FeatureSet) -> bool:
@@ -36,6 +51,22 @@ def same_features(first: FeatureSet, second: FeatureSet) -> bool:
     return set(first.names) == set(second.names) and not any(
         _describe_change(old, second[old.name]) for old in first
     )
+
+
+def check_unchanged(old: Feature, older: FeatureSet, proposed: FeatureSet, may_gain_masks: bool) -> None:
+    new = proposed[old.name]
+    if not (change := _describe_change(old, new)):
+        return
+    keeps_masks = older.masks_around(old) <= proposed.masks_around(new)
+    only_gains_masks = keeps_masks and not _describe_change(_unmasked(old), _unmasked(new))
+    if not (only_gains_masks and may_gain_masks):
+        remedy = f"Set `evolve: true`, or {_REMEDY.lower()}" if only_gains_masks else _REMEDY
+        raise ConfigError(f"the feature {old.name!r} {change}. {remedy}")
+
+
+def _unmasked(feature: Feature) -> Feature:
+    levels = tuple(replace(level, mask=None) for level in feature.levels)
+    return replace(feature, mask=None, nullable=False, levels=levels)
 
 
 def _describe_change(old: Feature, new: Feature) -> str | None:
@@ -52,16 +83,21 @@ def _nesting(feature: Feature) -> object:
     return feature.mask, [replace(level, source="") for level in feature.levels]
 
 
-def _check_addition(new: Feature, current_arrays: set[str]) -> None:
-    if new.levels and new.levels[0].name in current_arrays:
+def _check_addition(new: Feature, current_arrays: set[str], evolves: bool) -> None:
+    if new.levels and new.levels[0].name in current_arrays and not evolves:
         raise ConfigError(
-            f"the feature {new.name!r} would be added inside the array {new.levels[0].name!r}, where older "
-            "shards could not be aligned with it. Exclude it, or write to a new output.path"
+            f"the feature {new.name!r} would be added inside the array {new.levels[0].name!r}, which only "
+            "`evolve: true` does. Set that, exclude the feature, or write to a new output.path"
         )
     if new.default is None:
+        remedy = (
+            "Take it out of the settings"
+            if is_from_kafka(new)
+            else "Give its field a default in `schema`, exclude it"
+        )
         raise ConfigError(
             f"the feature {new.name!r} is new, and has no default for older shards to be read with. "
-            "Give its field a default, exclude it, or write to a new output.path"
+            f"{remedy}, or write to a new output.path"
         )
 
 
@@ -74,21 +110,27 @@ def default_to_json(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def with_defaults(features: FeatureSet, by_source: Mapping[str, Any]) -> FeatureSet:
-    """Give each feature its default from the schema, with its `fill` and `shape` overrides applied."""
+def with_defaults(features: FeatureSet, by_source: Mapping[str, Any], current: FeatureSet) -> FeatureSet:
+    """Give each feature that is not `current` its default from the schema, after `fill` and `shape`."""
+    had = features.subset(name for name in features.names if name in current)
+    by_source = {**by_source, **{each.source: True for each in had if each.name not in current}}
 
-    def default(feature: Feature) -> Any:
-        if (value := by_source.get(feature.source)) is None:
-            return None
-        masks = [*(level.mask for level in feature.levels), feature.mask]
+    def with_default(feature: Feature) -> Feature:
+        if feature.name in current or (value := by_source.get(feature.source)) is None:
+            return feature
+        depth = sum(level in had.levels for level in feature.levels)
+        if value == [] and depth == len(feature.levels):
+            value = null_value(replace(feature, fill=None), depth)
+        masks = [*(level.mask for level in feature.levels), feature.mask][depth:]
+        present = [mask and by_source.get(features[mask].source) for mask in masks]
         try:
-            return _apply_overrides(
-                feature, value, [mask and by_source.get(features[mask].source) for mask in masks]
+            return replace(
+                feature, default=_apply_overrides(feature, value, present, depth), default_depth=depth
             )
         except _WrongLength:
-            return None
+            return feature
 
-    return FeatureSet(replace(feature, default=default(feature)) for feature in features)
+    return FeatureSet(map(with_default, features))
 
 
 class _WrongLength(Exception):
@@ -108,7 +150,12 @@ def _apply_overrides(feature: Feature, value: Any, present: Sequence[Any], depth
     if feature.levels[depth].size not in (None, len(value)):
         raise _WrongLength
     return [
-        _apply_overrides(feature, item, [mask[index] if mask else None for mask in deeper], depth + 1)
+        _apply_overrides(
+            feature,
+            item,
+            [mask[index] if isinstance(mask, list) and mask else None for mask in deeper],
+            depth + 1,
+        )
         for index, item in enumerate(value)
     ]
 

@@ -84,6 +84,8 @@ class Feature:
     """How many of its arrays the dataset had before it. The default is for each item of the innermost."""
     logical_type: LogicalType | None = field(default=None, compare=False)
     """Only Arrow and Parquet show it. It is no part of `to_json`, whose keys the first release fixed."""
+    float_unit: LogicalType | None = field(default=None, compare=False)
+    """The unit of a time that an override has made a float."""
     opt_in: bool = field(default=False, compare=False)
     """The first release did not give it, so a dataset has it only if asked. It is not stored."""
     unsigned: bool = field(default=False, compare=False)
@@ -92,7 +94,16 @@ class Feature:
     def with_logical_type(self, logical_type: LogicalType | None) -> Self:
         """A number that an override has made a float stands for nothing else."""
         fits = self.dtype == DType.BYTES if logical_type == LogicalType.TEXT else self.dtype in WHOLE_NUMBERS
-        return replace(self, logical_type=logical_type if fits else None)
+        is_float_time = logical_type and logical_type.is_time and self.dtype in (DType.FLOAT32, DType.FLOAT64)
+        return replace(
+            self,
+            logical_type=logical_type if fits else None,
+            float_unit=logical_type if is_float_time else None,
+        )
+
+    @property
+    def time_unit(self) -> LogicalType | None:
+        return self.logical_type if self.logical_type and self.logical_type.is_time else self.float_unit
 
     @cached_property
     def shape(self) -> tuple[int, ...] | None:
@@ -116,7 +127,7 @@ class Feature:
         return self.dtype + (f"[{sizes}]" if sizes else "") + (" or null" if self.nullable else "")
 
 
-_NOT_STORED = dict.fromkeys(("logical_type", "opt_in", "unsigned"))
+_NOT_STORED = dict.fromkeys(("logical_type", "float_unit", "opt_in", "unsigned"))
 
 
 class FeatureSet:
@@ -134,7 +145,7 @@ class FeatureSet:
     def __len__(self) -> int:
         return len(self._features)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._indexes
 
     def __getitem__(self, name: str) -> Feature:
@@ -185,10 +196,17 @@ class FeatureSet:
     @property
     def logical_types(self) -> dict[str, LogicalType]:
         """By source, for the features that have one."""
-        return {feature.source: feature.logical_type for feature in self if feature.logical_type}
+        return {each.source: kind for each in self if (kind := each.logical_type or each.float_unit)}
 
     def with_logical_types(self, by_source: Mapping[str, LogicalType]) -> "FeatureSet":
         return FeatureSet(feature.with_logical_type(by_source.get(feature.source)) for feature in self)
+
+    def with_time_units(self, by_source: Mapping[str, LogicalType]) -> "FeatureSet":
+        """Of these types, take those that are times."""
+        units = {source: each for source, each in by_source.items() if each.is_time}
+        return FeatureSet(
+            each.with_logical_type(units[each.source]) if each.source in units else each for each in self
+        )
 
     def to_json(self) -> list[dict[str, Any]]:
         return [_without_blanks(asdict(feature) | _NOT_STORED) for feature in self]
@@ -218,6 +236,15 @@ def _without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
+class SchemaText:
+    """The schema of a topic's values or keys. ReaderSchema describes the fields."""
+
+    format: str
+    text: str
+    inferred: bool
+
+
+@dataclass(frozen=True)
 class ReaderSchema:
     """What a dataset pins."""
 
@@ -228,3 +255,10 @@ class ReaderSchema:
     """Taken from the registry or a message, not from the config. Enums then give the writer's symbol."""
     features: FeatureSet
     envelope: str = "none"
+    key: SchemaText | None = None
+    excluded: frozenset[str] = field(default=frozenset(), compare=False)
+    """In a proposal, the dataset's features that the settings now leave out. It is not stored."""
+
+    @property
+    def value(self) -> SchemaText:
+        return SchemaText(self.format, self.text, self.inferred)

@@ -1,13 +1,15 @@
 """Applies a topic's `features` settings to the features that its schema gives."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import get_args
 
 import numpy as np
 
 from headrace.config import FeaturesConfig, Override
+from headrace.config.topic import MetadataName
 from headrace.errors import ConfigError, SchemaError
 from headrace.features.feature import WHOLE_NUMBERS, DType, Feature, FeatureSet, Level, LogicalType
 from headrace.features.naming import FieldPath
@@ -15,11 +17,27 @@ from headrace.text import counted, did_you_mean
 
 METADATA_PREFIX = "kafka-"
 METADATA_TYPES = {f"{METADATA_PREFIX}timestamp": LogicalType.TIMESTAMP_MILLIS}
+KEY_PREFIX, HEADER_PREFIX = f"{METADATA_PREFIX}key.", f"{METADATA_PREFIX}header."
+
+_KEY = FieldPath(f"{METADATA_PREFIX}key")
+KEY_MASK = _KEY.mask_feature()
+_METADATA = (*(METADATA_PREFIX + name for name in get_args(MetadataName)), KEY_MASK.source)
 
 
-def select_features(available: FeatureSet, config: FeaturesConfig) -> FeatureSet:
-    """Return a dataset's features. They have the types of an Example, except that masks are booleans."""
-    kept = [*_included(available, config.include, config.exclude), *_metadata_features(config.metadata)]
+def is_from_kafka(feature: Feature) -> bool:
+    """Whether it comes from a message's metadata, key or headers."""
+    return feature.source in _METADATA or feature.source.startswith((KEY_PREFIX, HEADER_PREFIX))
+
+
+def select_features(
+    available: FeatureSet, config: FeaturesConfig, opted_in: Container[str] = (), has_text_key: bool = False
+) -> FeatureSet:
+    """Return a dataset's features. They have the types of an Example, except that masks are booleans.
+
+    Of the `opt_in` features, it takes those in `opted_in` and those that `include` names.
+    """
+    included = _included(available, config.include, config.exclude, opted_in)
+    kept = list(dict.fromkeys([*included, *_metadata_features(config, has_text_key)]))
     if config.exclude and not kept:
         raise ConfigError("features.exclude: it leaves no feature")
     names = [feature.name for feature in kept]
@@ -47,11 +65,31 @@ def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str
     return matched
 
 
-def _included(available: FeatureSet, include: Sequence[str], exclude: Sequence[str]) -> list[Feature]:
+def left_out(available: FeatureSet, selected: FeatureSet, config: FeaturesConfig) -> list[str]:
+    """The `opt_in` features that are missing for no other reason."""
+    if not any(feature.opt_in for feature in available):
+        return []
+    sources = {feature.source for feature in selected}
+    with_all = _included(available, config.include, config.exclude, available)
+    return [each.name for each in with_all if each.opt_in and not each.is_mask and each.name not in sources]
+
+
+def _asked_for(available: FeatureSet, include: Sequence[str]) -> set[str]:
+    """The `opt_in` features that `include` names. A glob that matches others too may predate them."""
+    matches = (matching(available, [pattern], "features.include") for pattern in include)
+    return {name for names in matches if all(available[each].opt_in for each in names) for name in names}
+
+
+def _included(
+    available: FeatureSet, include: Sequence[str], exclude: Sequence[str], opted_in: Container[str]
+) -> list[Feature]:
     """Apply `include` and `exclude`. Masks stay with their values, so that no null is taken for a zero."""
     included = matching(available, include, "features.include")
     covering = {mask for feature in available for mask in available.masks_around(feature)}
     wanted = included if include else set(available.names) - covering
+    wanted |= {name for name in available.names if name.startswith(KEY_PREFIX)} - covering
+    asked_for = _asked_for(available, include)
+    wanted -= {each.name for each in available if each.opt_in and each.name not in opted_in} - asked_for
     wanted -= matching(available, exclude, "features.exclude")
     needed = {mask for name in wanted for mask in available.masks_around(available[name])}
     for pattern in exclude:
@@ -62,13 +100,19 @@ def _included(available: FeatureSet, include: Sequence[str], exclude: Sequence[s
     return [feature for feature in available if feature.name in wanted or feature.name in needed]
 
 
-def _metadata_features(names: Sequence[str]) -> Iterator[Feature]:
-    for name in dict.fromkeys(names):
+def _metadata_features(config: FeaturesConfig, has_text_key: bool) -> Iterator[Feature]:
+    for name in dict.fromkeys([*config.metadata, *["key"] * has_text_key]):
         path = FieldPath(METADATA_PREFIX + name)
-        if name == "key":
-            yield from (path.mask_feature(), path.present().feature(DType.BYTES))
+        if path == _KEY:
+            yield from _nullable_bytes(path, LogicalType.TEXT if has_text_key else None)
         else:
             yield path.feature(DType.INT64, METADATA_TYPES.get(path.name))
+    for name in dict.fromkeys(config.headers):
+        yield from _nullable_bytes(FieldPath(HEADER_PREFIX + name), LogicalType.TEXT)
+
+
+def _nullable_bytes(path: FieldPath, logical_type: LogicalType | None) -> tuple[Feature, Feature]:
+    return path.mask_feature(), path.present().feature(DType.BYTES, logical_type)
 
 
 def _with_dtype(feature: Feature, config: FeaturesConfig) -> Feature:

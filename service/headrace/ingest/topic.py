@@ -4,17 +4,18 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from headrace.config import Config
 from headrace.decode.advice import sample_warnings
 from headrace.decode.registry import Registry
-from headrace.decode.topic import TopicDecoder
-from headrace.errors import HeadraceError, Outage
+from headrace.decode.topic import SchemaOutgrown, TopicDecoder
+from headrace.errors import Conflict, HeadraceError, Outage
 from headrace.executors import SerialExecutor, WorkerPool
 from headrace.features.batch import Decoded
+from headrace.features.feature import ReaderSchema
 from headrace.ingest.outages import BackgroundRetry, Outages
 from headrace.ingest.stopped import StoppedTopics
 from headrace.ingest.watch import TopicWatch
@@ -24,7 +25,7 @@ from headrace.monitor.monitor import Monitor
 from headrace.pipeline.policy import StartupGuard
 from headrace.retry import Clock
 from headrace.sink import Sink
-from headrace.text import counted
+from headrace.text import counted, printable
 
 _DATASET_CHECK_SECONDS = 2
 # Look-ups block polling, and misframed messages can each name another schema. At the registry's time-out of
@@ -66,10 +67,12 @@ class Topic:
         self._store_workers, self._schema_workers = context.store_workers, context.schema_workers
         self._open_sink = partial(context.open_sink, name)
         self._executors = defaultdict[int, SerialExecutor](partial(SerialExecutor, name, self._store_workers))
-        self._decoder = TopicDecoder(name, self.config, context.registry, _MOST_LOOKUPS)
+        self._decoder = TopicDecoder(name, self.config, context.registry, _MOST_LOOKUPS, may_extend=True)
         self._schema_job: BackgroundRetry | None = None
+        self._extension: ReaderSchema | None = None
         self._dataset_check: BackgroundRetry | None = None
         self._has_advised = False
+        self._advice: set[str] = set()
         self._seconds_this_tick = self._was_new_at = 0.0
 
         watch.wait_for_first_survey()  # After the decoder, so that a mistake in a schema file shows at once.
@@ -111,6 +114,9 @@ class Topic:
                 raise self._start_schema_job(partial(self._pin_schema, messages))
             with self.monitor.stage("decode"):
                 decoded = self._decoder.decode(messages)
+        except SchemaOutgrown as outgrown:
+            self._extension = outgrown.proposed
+            raise self._start_schema_job(self._extend_schema) from None
         except Outage as error:
             self._outages.failed(error)
             raise self._start_schema_job(partial(self._fetch_schemas, messages)) from None
@@ -120,7 +126,9 @@ class Topic:
         if not self._has_advised and len(decoded.batch):
             self._has_advised = True
             for warning in sample_warnings(self._decoder, decoded.messages):
-                logger.warning("%s: %s", self.name, warning)
+                if warning not in self._advice:
+                    self._advice.add(warning)
+                    logger.warning("%s: %s", self.name, warning)
         return decoded
 
     def tick(self) -> None:
@@ -155,23 +163,50 @@ class Topic:
                 self.guard.deactivate()
 
     def _pin_schema(self, messages: Messages | None = None) -> None:
-        proposed = self._decoder.propose(self.sink.pinned, messages)
+        while True:
+            pinned = self.sink.pinned
+            if pinned and self.config.uses_registry and (schema_id := self.sink.schema_for_units()):
+                pinned = self._decoder.with_units_of(pinned, schema_id)
+            with suppress(Conflict):
+                return self._pin(self._decoder.propose(pinned, messages))
+
+    def _extend_schema(self) -> None:
+        """If another replica is first, take its version. The message may then need a further one."""
+        try:
+            if self._extension:
+                self._pin(self._extension)
+        except Conflict:
+            self._extension = None  # A retry after an outage must not offer it again.
+        if self._extension is None:
+            self._pin_schema()
+
+    def _pin(self, proposed: ReaderSchema | None) -> None:
         reader = self.sink.pin(proposed, partial(self.watch.start_offsets, self.config.start))
         if reader is None:
             logger.info("%s: the first good message will give the schema", self.name)
             return
+        before = self._decoder.reader
         self._decoder.adopt(reader)
         self.sink.warm_up(self._decoder.decode(NO_MESSAGES))
         self.monitor.adopted(reader.features, self.sink.features_version)
         count = sum(not feature.is_mask for feature in reader.features)
-        logger.info("%s: writing %s to %s", self.name, counted(count, "feature"), self.sink.location)
+        if before is None:
+            logger.info("%s: writing %s to %s", self.name, counted(count, "feature"), self.sink.location)
+        elif reader != before:
+            added = ", ".join(name for name in reader.features.names if name not in before.features)
+            version = self.sink.features_version
+            logger.info(
+                "%s: features version %d adds %s", self.name, version, printable(added) or "no feature"
+            )
+            self._has_advised = False
 
     def _fetch_schemas(self, messages: Messages) -> None:
         """The result is thrown away: what counts is that the decoder then knows the writers' schemas."""
         if self._decoder.reader is None:
             self._decoder.propose(self.sink.pinned, messages)
         else:
-            self._decoder.decode(messages)
+            with suppress(SchemaOutgrown):
+                self._decoder.decode(messages)
         self._outages.answered("registry")
 
     def _start_schema_job(self, job: Callable[[], None]) -> DecoderBusy:

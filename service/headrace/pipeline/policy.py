@@ -20,10 +20,12 @@ _SAMPLE_MESSAGES = 20
 class ErrorPolicy:
     """Applies `on_error` and `on_schema_error`."""
 
-    def __init__(self, topic: str, config: TopicConfig) -> None:
-        self._topic, self._config = topic, config
+    def __init__(self, topic: str, config: TopicConfig, *, for_dataset: bool = True) -> None:
+        self._topic, self._config, self._for_dataset = topic, config, for_dataset
 
     def action(self, reason: Reason) -> Action:
+        if reason == Reason.OTHER_TYPE and self._config.other_types:
+            return self._config.other_types
         return self._config.on_schema_error if reason == Reason.INCOMPATIBLE_SCHEMA else self._config.on_error
 
     def first_stop(self, bad: BadMessages) -> tuple[int, BadMessage | None]:
@@ -31,7 +33,7 @@ class ErrorPolicy:
         stopping = {reason for reason in bad.reasons if self.action(reason) == "stop"}
         for index, (partition, offset, fault) in enumerate(bad if stopping else ()):
             if fault.reason in stopping:
-                return index, BadMessage(self._topic, partition, offset, fault, _remedy(fault.reason))
+                return index, BadMessage(self._topic, partition, offset, fault, self._remedy(fault.reason))
         return len(bad), None
 
     def divide(self, bad: BadMessages) -> tuple[BadMessages, dict[Reason, int]]:
@@ -41,20 +43,22 @@ class ErrorPolicy:
             bad = bad[[index for index, fault in enumerate(bad.faults) if fault.reason not in skipped]]
         return bad, skipped
 
-
-def _remedy(reason: Reason) -> str:
-    if reason == Reason.INCOMPATIBLE_SCHEMA:
-        change = "set `schema` to one that can read it, or `on_schema_error: dead-letter`"
-    else:
-        change = "run with `on_error: dead-letter` or `on_error: skip`"
-    return f"Reading stopped just before it. To get past it, {change}"
+    def _remedy(self, reason: Reason) -> str:
+        remedy = "Reading stopped just before it. To "
+        if reason != Reason.INCOMPATIBLE_SCHEMA:
+            return remedy + "get past it, run with `on_error: dead-letter` or `on_error: skip`"
+        remedy += "set such messages aside instead, run with `on_schema_error: dead-letter`"
+        if self._for_dataset:
+            return remedy
+        return f"{remedy}. A live reader follows `evolve` only once `headrace run` has got past the message"
 
 
 class StartupGuard:
     """Stops a run that finds no good message, so that a wrong `framing` does not discard a whole topic.
 
-    A new dataset counts every bad message, and commits none of them until it has seen a good one. A live
-    reader stores nothing, so it does not count those that show the framing to be right.
+    A new dataset counts bad messages, and commits none of them until it has seen a good one. A live reader
+    stores nothing, so it does not count those that show the framing to be right. Neither counts the
+    messages that `other_types` expects.
     """
 
     def __init__(self, topic: str, config: TopicConfig, *, for_dataset: bool) -> None:
@@ -85,10 +89,14 @@ class StartupGuard:
 
     def count(self, bad: BadMessages, *, are_chunks: bool = False) -> None:
         """Take messages that no good one precedes. Raises at the limit."""
-        if not self._for_dataset:
-            has_schema = Reason.INCOMPATIBLE_SCHEMA
-            bad = bad[[] if are_chunks else [i for i, f in enumerate(bad.faults) if f.reason != has_schema]]
-        if not self._is_active or not bad:
+        if not self._is_active or (are_chunks and not self._for_dataset):
+            return
+        expected = (
+            {Reason.OTHER_TYPE} if self._for_dataset else {Reason.OTHER_TYPE, Reason.INCOMPATIBLE_SCHEMA}
+        )
+        if expected & bad.reasons.keys():
+            bad = bad[[index for index, fault in enumerate(bad.faults) if fault.reason not in expected]]
+        if not bad:
             return
         bad = bad[: MAX_BAD_AT_START - self._counts.total()]
         self._counts.update(bad.messages.partitions.tolist())

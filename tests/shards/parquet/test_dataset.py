@@ -90,9 +90,14 @@ def test_a_glob_across_features_versions(broker, topic, tmp_path):
 
     added["fields"][0]["type"] = ["null", at | {"logicalType": "timestamp-micros"}]
     trips.use_schema(added)
-    with pytest.raises(
-        ConfigError, match="'at' is timestamp-millis in the dataset and would become timestamp-mic"
-    ):
+    trips.send_values([trips.container([{"id": 2, "at": NOON_MS * 1000, "tags": None, "grade": 5}])])
+    trips.ingest()
+    times = trips.batches().to_arrow().read_all()["at"].cast(pa.int64())
+    assert times.to_pylist() == [None, NOON_MS, NOON_MS]
+
+    added["fields"][3]["type"], added["fields"][3]["default"] = "boolean", True
+    trips.use_schema(added)
+    with pytest.raises(ConfigError, match="'grade' is int64 in the dataset and would become boolean"):
         trips.ingest()
 
 

@@ -2,30 +2,32 @@
 
 import re
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from headrace.decode.avro import kernel as ops
 from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.plan import AvroPlan, PlanBuilder
 from headrace.decode.avro.schema import describe
+from headrace.decode.resolution import best_match, exclusion, pair_fields
 from headrace.decode.types import (
     NO_DEFAULT,
     Array,
     Branch,
     Enum,
     Field,
-    Fixed,
     Map,
     Named,
     Node,
+    Primitive,
     Record,
     Type,
     Union,
     branch_types,
     decimal_of,
 )
-from headrace.errors import IncompatibleSchema, SchemaError
+from headrace.errors import IncompatibleSchema, OtherType, SchemaError
 from headrace.features.batch import Layout
+from headrace.features.feature import LogicalType
 from headrace.features.naming import FieldPath
 from headrace.kernels.columns import FLOAT32, FLOAT64, KIND, NO_SLOT
 from headrace.kernels.decimal import power_of_ten
@@ -33,14 +35,6 @@ from headrace.kernels.decimal import power_of_ten
 MAX_DECIMAL_SCALE = 300
 
 _COPIED_KINDS = {"float": FLOAT32, "double": FLOAT64}
-_PROMOTIONS = {
-    "int": ("long", "float", "double"),
-    "long": ("float", "double"),
-    "float": ("double",),
-    "string": ("bytes",),
-    "bytes": ("string",),
-}
-_SAME, _RENAMED, _PROMOTED = range(3)
 
 
 def paths_containing(names: Iterable[str]) -> set[str]:
@@ -49,36 +43,41 @@ def paths_containing(names: Iterable[str]) -> set[str]:
 
 
 class AvroCompiler:
-    """Makes one plan. With `open_enums`, a symbol that the reader lacks is kept as written.
+    """Makes one plan. If `lenient`, it takes any change that a feature can hold, such as a new symbol.
 
     Throughout, `written` is a type in the writer's schema, and `read` is the reader's node for it.
     """
 
-    def __init__(self, layout: Layout, selected_paths: set[str], open_enums: bool = False) -> None:
+    def __init__(self, layout: Layout, selected_paths: set[str], lenient: bool = False) -> None:
         self._layout = layout
         self._selected_paths = selected_paths
-        self._open_enums = open_enums
+        self._lenient = lenient
         self._builder = PlanBuilder()
         self._dropped: dict[str, None] = {}
+        self._time_units: dict[str, LogicalType] = {}
         self._unsized_bytes = False
 
     def message(self, writer: Type, reader: Type, unsized_bytes: bool = False) -> AvroPlan:
         """With `unsized_bytes`, a schema that is just `bytes` is written with no length."""
         self._unsized_bytes = unsized_bytes and writer.kind == "bytes"
         self._value(writer, Node(reader))
-        return self._builder.finish(tuple(self._dropped))
+        return self._builder.finish(tuple(self._dropped), self._time_units)
 
     def defaults(self, fields: Iterable[tuple[Field, Node]]) -> AvroPlan:
         """A plan that reads an empty body as these fields' defaults."""
         for field, node in fields:
             self._default(field, node)
-        return self._builder.finish(())
+        return self._builder.finish((), {})
 
     def _slot(self, source: str) -> int:
         return self._layout.slot_by_source.get(source, NO_SLOT)
 
     def _mask_slot(self, branch: Branch) -> int:
         return NO_SLOT if branch.mask is None else self._slot(branch.mask.source)
+
+    def _best_branch(self, written: Type, choices: list[Branch]) -> Branch | None:
+        index = best_match(written, [choice.node.type for choice in choices], self._lenient)
+        return None if index is None else choices[index]
 
     def _value(self, written: Type, read: Node) -> None:
         self._builder.field_name = read.path.name
@@ -91,7 +90,7 @@ class AvroCompiler:
         return self._branch(written, read, choices)
 
     def _branch(self, written: Type, read: Node, choices: list[Branch]) -> None:
-        choice = _best_branch(written, choices)
+        choice = self._best_branch(written, choices)
         if choice is None:
             raise _mismatch(written, read)
         if self._mask_slot(choice) != NO_SLOT:
@@ -120,8 +119,8 @@ class AvroCompiler:
             return False
         null_index = kinds.index("null")
         other = written.branches[1 - null_index]
-        choice = _best_branch(other, choices)
-        if choice is None or _best_branch(written.branches[null_index], choices) is None:
+        choice = self._best_branch(other, choices)
+        if choice is None or self._best_branch(written.branches[null_index], choices) is None:
             return False
         optional = self._builder.emit(ops.OPTIONAL, self._mask_slot(choice), null_index)
         try:
@@ -134,11 +133,13 @@ class AvroCompiler:
     def _fail_from(self, start: int, error: IncompatibleSchema) -> None:
         """Replace the instructions from `start` on with one that fails the message."""
         self._builder.discard_from(start)
-        self._builder.set_error(self._builder.emit(ops.FAIL), str(error))
+        self._builder.set_error(self._builder.emit(ops.FAIL), error)
 
     def _matched(self, written: Type, read: Node) -> None:
         """Neither type is a union, and the reader's can read the writer's."""
         slot, level = self._slot(read.path.name), self._layout.level_by_source.get(read.path.level_name)
+        if isinstance(written, Primitive) and written.time:
+            self._time_units[read.path.name] = written.time
         match written, read.type:
             case Record(), Record() if read.is_expanded_record:
                 self._record(written, read)
@@ -157,9 +158,9 @@ class AvroCompiler:
                 self._builder.emit(ops.START_CAPTURE)
                 self._builder.skip(written)
                 self._builder.emit(ops.END_CAPTURE, slot)
-            case Enum(), Enum() as enum:
-                self._enum(written, enum, read.path)
-            case _ if decimal_of(read.type):
+            case Enum(), _:
+                self._enum(written, read.type if isinstance(read.type, Enum) else written, read.path)
+            case _ if decimal_of(written):
                 self._bytes(written, read.type, slot, self._builder.extent(written))
             case _:
                 self._builder.scalar(written, slot)
@@ -174,7 +175,7 @@ class AvroCompiler:
 
     def _record(self, written: Record, read: Node) -> None:
         self._builder.count_work(len(written.fields) + len(read.fields))
-        pairs = _pair_fields(written.fields, read.fields)
+        pairs = pair_fields(written.fields, read.fields)
         for field in written.fields:
             if reader_field := pairs.get(field.name):
                 self._value(field.type, read.child(reader_field))
@@ -193,7 +194,7 @@ class AvroCompiler:
             problem = "no default" if field.default is NO_DEFAULT else "a default that does not fit its type"
             raise IncompatibleSchema(
                 f"the writer lacks the field {read.path.name}, which has {problem} in the reader schema; "
-                "give it a default or an alias there, or exclude it"
+                f"set `evolve: true`, {exclusion(read)}, or give it a default or an alias in `schema`"
             )
         self._builder.count_work(len(encoded) // 8)
         if field.default is not None:  # A null is the zeros that are there already.
@@ -203,7 +204,7 @@ class AvroCompiler:
 
     def _enum(self, written: Enum, read: Enum, path: FieldPath) -> None:
         self._builder.count_work(len(written.symbols) // 8)
-        known = set(written.symbols if self._open_enums else read.symbols)
+        known = set(written.symbols if self._lenient else read.symbols)
         symbols = [symbol if symbol in known else read.default for symbol in written.symbols]
         table = b"".join(map(self._symbol_span, symbols))
         instruction = self._builder.emit(
@@ -211,10 +212,9 @@ class AvroCompiler:
         )
         if None in symbols:
             unknown = ", ".join([symbol for symbol in written.symbols if symbol not in known][:5])
-            remedy = "add it, or a default, to the reader's enum"
-            self._builder.set_error(
-                instruction, f"{path.name} has a symbol that the reader lacks ({unknown}); {remedy}"
-            )
+            remedy = "set `evolve: true`, or add it, or a default, to the reader's enum"
+            problem = f"{path.name} has a symbol that the reader lacks ({unknown}); {remedy}"
+            self._builder.set_error(instruction, IncompatibleSchema(problem))
 
     def _symbol_span(self, symbol: str | None) -> bytes:
         text = (symbol or "").encode()
@@ -222,7 +222,8 @@ class AvroCompiler:
 
     def _bytes(self, written: Type, read: Type, slot: int, extent: int) -> None:
         decimal = decimal_of(written)
-        if decimal is None or decimal_of(read) is None or slot == NO_SLOT:
+        is_number = decimal_of(read) is not None or read.kind in _COPIED_KINDS
+        if decimal is None or not is_number or slot == NO_SLOT:
             self._builder.emit(ops.BYTES, slot, extent)
         elif decimal.scale > MAX_DECIMAL_SCALE:
             raise SchemaError(
@@ -234,41 +235,22 @@ class AvroCompiler:
 
 
 def _mismatch(written: Type, read: Node) -> IncompatibleSchema:
-    renamed = isinstance(written, Named) and written.kind in (each.kind for each in branch_types(read.type))
-    remedy = "add an alias to the reader schema if it was renamed" if renamed else "exclude the field"
-    return IncompatibleSchema(
-        f"{read.path.dotted or 'the message'} is written as {describe(written)}, which cannot be read as "
-        f"{describe(read.type)}; {remedy}, or write to a new dataset with a reader schema that fits"
+    theirs, ours = describe(written), describe(read.type)
+    is_renamed = isinstance(written, Named) and written.kind in (
+        each.kind for each in branch_types(read.type)
     )
-
-
-def _best_branch(written: Type, choices: list[Branch]) -> Branch | None:
-    """Prefer the same type, then a renamed one, then a promotion. Among equals, take the first."""
-    ranked = [(rank, choice) for choice in choices if (rank := _rank(written, choice.node.type)) is not None]
-    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
-
-
-def _rank(written: Type, read: Type) -> int | None:
-    if decimal_of(read) and not decimal_of(written):
-        return None  # There is no scale to read it under.
-    if written.kind != read.kind:
-        return _PROMOTED if read.kind in _PROMOTIONS.get(written.kind, ()) else None
-    if isinstance(written, Fixed) and isinstance(read, Fixed) and written.size != read.size:
-        return None
-    if isinstance(written, Named) and isinstance(read, Named) and written.full_name != read.full_name:
-        names = {name.rpartition(".")[2] for name in (read.full_name, *read.aliases)}
-        return _RENAMED if written.short_name in names else None
-    return _SAME
-
-
-def _pair_fields(written: Sequence[Field], read: Sequence[Field]) -> dict[str, Field]:
-    """The reader's field for each writer's field that has one. A name comes before an alias."""
-    unclaimed = {field.name for field in written}
-    pairs = {field.name: field for field in read if field.name in unclaimed}
-    unclaimed -= pairs.keys()
-    for field in read:
-        alias = next((alias for alias in field.aliases if alias in unclaimed), None)
-        if alias is not None and pairs.get(field.name) is not field:
-            pairs[alias] = field
-            unclaimed.remove(alias)
-    return pairs
+    if not read.path.dotted and is_renamed:
+        return OtherType(
+            f"the message is written as {theirs}, which cannot be read as {ours}; if it was renamed, give "
+            "`schema` the old type with the new name as an alias. If it is another type, set `other_types`"
+        )
+    remedies = [exclusion(read)] if read.path.dotted else []
+    if read.path.dotted and (written.kind == "null" or (is_renamed and written.kind == "record")):
+        remedies.insert(0, "set `evolve: true`")
+    if is_renamed:
+        remedies.append("add an alias to the reader schema if it was renamed")
+    return IncompatibleSchema(
+        f"{read.path.dotted or 'the message'} is written as {theirs}, which cannot be read as {ours}; "
+        + "".join(f"{each}, or " for each in remedies)
+        + "write to a new output.path with a `schema` that fits"
+    )

@@ -1,8 +1,8 @@
 """The Format, Reader and BodyDecoder for Avro."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,13 +12,16 @@ from headrace.decode.avro.compiler import AvroCompiler, paths_containing
 from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.files import read_schema_files, reader_file
 from headrace.decode.avro.plan import AvroPlan
-from headrace.decode.avro.schema import parse_schema, render
+from headrace.decode.avro.schema import describe, parse_schema, render
 from headrace.decode.driver import BatchArrays, KernelDriver, link, too_large
-from headrace.decode.format import Bodies, Rows, SchemaSource, null_in_older_rows
-from headrace.decode.types import Field, Node, Type, features_of
-from headrace.errors import Fault, Reason
+from headrace.decode.extension import extend_type, new_fields, share_no_field
+from headrace.decode.format import Bodies, Rows, SchemaSource, null_default, null_in_older_rows
+from headrace.decode.resolution import best_match
+from headrace.decode.types import Named, Node, Record, Type, branch_types, features_of
+from headrace.errors import Fault, OtherType, Reason
 from headrace.features.batch import Layout
 from headrace.features.evolve import default_to_json
+from headrace.features.feature import FeatureSet
 from headrace.features.naming import MAX_NESTING
 from headrace.kernels.jit import Ints, as_bytes
 
@@ -42,15 +45,15 @@ class AvroDecoder:
     """
 
     def __init__(
-        self, reader: Type, layout: Layout, limits: Limits, open_enums: bool, unsized_bytes: bool
+        self, reader: Type, layout: Layout, limits: Limits, lenient: bool, unsized_bytes: bool
     ) -> None:
         self._reader, self._layout, self._limits = reader, layout, limits
-        self._open_enums, self._unsized_bytes = open_enums, unsized_bytes
+        self._lenient, self._unsized_bytes = lenient, unsized_bytes
         self._selected_paths = paths_containing(layout.slot_by_source)
         self._driver = KernelDriver(layout)
 
     def compiler(self) -> AvroCompiler:
-        return AvroCompiler(self._layout, self._selected_paths, self._open_enums)
+        return AvroCompiler(self._layout, self._selected_paths, self._lenient)
 
     def compile(self, writer: SchemaSource | None) -> AvroPlan:
         written = self._reader if writer is None else parse_schema(writer)
@@ -76,43 +79,55 @@ class AvroDecoder:
         if status == kernel.TOO_LARGE:
             return too_large(self._limits)
         if status == kernel.UNREADABLE:
-            return Fault(Reason.INCOMPATIBLE_SCHEMA, plan.errors[instruction])
+            return plan.errors[instruction]
         reason, detail = _FAULTS[status]
         return Fault(reason, detail.format(field=plan.field_names[instruction]))
 
 
 class AvroReader:
-    def __init__(self, schema: Type, unsized_bytes: bool = False) -> None:
-        self.schema = schema
+    def __init__(self, schema: Type, config: TopicConfig | None = None) -> None:
+        self.schema, self._config = schema, config
         self.features = features_of(schema)
-        self._unsized_bytes = unsized_bytes
 
     @cached_property
     def text(self) -> str:
         return render(self.schema)
 
+    @cached_property
+    def source(self) -> SchemaSource:
+        return SchemaSource(render(self.schema, annotated=True))
+
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> AvroDecoder:
-        return AvroDecoder(self.schema, layout, limits, inferred, self._unsized_bytes)
+        unsized_bytes = self._config is not None and self._config.framing == "confluent"
+        return AvroDecoder(self.schema, layout, limits, inferred, unsized_bytes)
+
+    def extended(self, writer: SchemaSource) -> Self:
+        ours, theirs = parse_schema(self.source), parse_schema(writer)
+        features_of(theirs)  # It holds the writer to the limits, before anything is expanded.
+        is_renamed = best_match(ours, [theirs], lenient=False) is not None  # By the writer's own alias.
+        is_known = best_match(theirs, branch_types(ours), lenient=False) is not None
+        if isinstance(theirs, Record) and not (is_known or is_renamed):
+            return self  # The compiler says that it is another type.
+        if isinstance(ours, Record) and isinstance(theirs, Record) and share_no_field(ours, theirs):
+            raise OtherType(
+                f"the message is a {theirs.full_name}, which has no field in common with {ours.full_name}; "
+                "set `other_types` to skip such messages, or to keep them as dead letters"
+            )
+        extend_type(
+            ours, theirs, "avro", adds_top_level_types=not (self._config and self._config.other_types)
+        )
+        source = SchemaSource(render(ours, annotated=True))
+        return self if source == self.source else type(self)(parse_schema(source), self._config)
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """New fields take their defaults. What is nullable and has none, a new branch included, is null."""
-        fields = list(_new_fields(Node(self.schema), paths_containing(existing)))
-        decoder = self.decoder(Layout(self.features), Limits(), inferred=False)
+        defaults = {each.name: null_default(each) for each in null_in_older_rows(self.features, existing)}
+        added = new_fields(Node(self.schema), existing)
+        fields = [(field, node) for field, node in added if encode_default(field) is not None]
+        layout = Layout(FeatureSet(feature for _, node in fields for feature in node.features()))
+        decoder = self.decoder(layout, Limits(), inferred=False)
         row = next(decoder.decode(Bodies.join([b""]), [decoder.compiler().defaults(fields)]).batch.rows(), {})
-        known = {feature.name for _, node in fields for feature in node.features()}
-        known.update(feature.name for feature in null_in_older_rows(self.features, existing))
-        return {name: default_to_json(row[name]) for name in row if name in known and name not in existing}
-
-
-def _new_fields(node: Node, old_paths: set[str]) -> Iterator[tuple[Field, Node]]:
-    """The outermost fields, outside any array, that hold no old feature and have a default."""
-    for _, record, _ in node.branches():
-        for field in record.fields if record.path.dotted in old_paths else ():
-            child = record.child(field)
-            if child.path.dotted in old_paths:
-                yield from _new_fields(child, old_paths)
-            elif encode_default(field) is not None:
-                yield field, child
+        return defaults | {name: default_to_json(value) for name, value in row.items()}
 
 
 class AvroFormat:
@@ -123,14 +138,21 @@ class AvroFormat:
         if not self._config.schema_paths:
             return None
         files = read_schema_files(self._config.schema_paths)
-        return self._reader(reader_file(files, self._config.message_type).schema)
+        return AvroReader(reader_file(files, self._config.message_type).schema, self._config)
 
     def infer(self, writer: SchemaSource | None, body: bytes | None) -> AvroReader:
         assert writer is not None, "the config demands `schema` where the framing names none"
-        return self._reader(parse_schema(writer))
+        schema, wanted = parse_schema(writer), self._config.message_type
+        if wanted and self._config.other_types:
+            schema = _named_branch(schema, wanted)
+        return AvroReader(schema, self._config)
 
     def reader(self, text: str) -> AvroReader:
-        return self._reader(parse_schema(SchemaSource(text)))
+        return AvroReader(parse_schema(SchemaSource(text)), self._config)
 
-    def _reader(self, schema: Type) -> AvroReader:
-        return AvroReader(schema, unsized_bytes=self._config.framing == "confluent")
+
+def _named_branch(schema: Type, name: str) -> Type:
+    for branch in branch_types(schema):
+        if isinstance(branch, Named) and name in (branch.full_name, branch.short_name):
+            return branch
+    raise OtherType(f"the message is written as {describe(schema)}, and `message_type` is {name}")

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from headrace.decode.avro import kernel as ops
 from headrace.decode.avro.schema import min_bytes
+from headrace.decode.format import schema_fault
 from headrace.decode.types import Array, Enum, Fixed, Map, Record, Type, Union
-from headrace.errors import SchemaError
+from headrace.errors import Fault, IncompatibleSchema, SchemaError
 from headrace.features.feature import LogicalType
 from headrace.kernels.columns import NO_SLOT
 from headrace.kernels.jit import Ints
@@ -31,10 +32,10 @@ class AvroPlan:
     constants: bytes
     field_names: list[str]
     """For each instruction, the field that it reads, for errors."""
-    errors: dict[int, str]
+    errors: dict[int, Fault]
     """By instruction: why the reader cannot read a value that the writer may or may not send."""
     dropped_fields: tuple[str, ...]
-    time_units: dict[str, LogicalType] = field(default_factory=dict)
+    time_units: dict[str, LogicalType]
 
 
 class PlanBuilder:
@@ -44,7 +45,7 @@ class PlanBuilder:
         self.field_name = ""
         self._code: list[list[int]] = []
         self._field_names: list[str] = []
-        self._errors: dict[int, str] = {}
+        self._errors: dict[int, Fault] = {}
         self._constants = bytearray()
         self._constant_positions: dict[bytes, int] = {}
         self._calls: list[tuple[int, Record]] = []
@@ -68,8 +69,8 @@ class PlanBuilder:
     def set_jump(self, instruction: int, target: int) -> None:
         self._code[instruction][ops.JUMP] = target - instruction
 
-    def set_error(self, instruction: int, message: str) -> None:
-        self._errors[instruction] = message
+    def set_error(self, instruction: int, error: IncompatibleSchema) -> None:
+        self._errors[instruction] = schema_fault(error)
 
     def discard_from(self, instruction: int) -> None:
         del self._code[instruction:], self._field_names[instruction:]
@@ -139,7 +140,7 @@ class PlanBuilder:
             case _:
                 self.scalar(written, NO_SLOT)
 
-    def finish(self, dropped_fields: tuple[str, ...]) -> AvroPlan:
+    def finish(self, dropped_fields: tuple[str, ...], time_units: dict[str, LogicalType]) -> AvroPlan:
         self.field_name = ""
         self.emit(ops.END)
         routines: dict[Record, int] = {}
@@ -153,4 +154,6 @@ class PlanBuilder:
                 self.emit(ops.RETURN)
             self.set_jump(call, routines[record])
         code = np.array(self._code, np.int64)
-        return AvroPlan(code, bytes(self._constants), self._field_names, self._errors, dropped_fields)
+        return AvroPlan(
+            code, bytes(self._constants), self._field_names, self._errors, dropped_fields, time_units
+        )

@@ -12,7 +12,7 @@ from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.files import read_schema_files, reader_file
 from headrace.decode.avro.schema import parse_schema, render
 from headrace.decode.format import SchemaSource, check_schema_size, read_schema_text
-from headrace.decode.json.json_schema import allows_anything, parse_json_schema
+from headrace.decode.json.json_schema import allows_anything, parse_json_schema, render_json_schema
 from headrace.decode.types import Field, Type, branch_types, decimal_of, descendants, features_of
 from headrace.errors import SchemaError
 
@@ -60,6 +60,12 @@ class SchemaDocuments(msgspec.Struct, frozen=True):
     @property
     def source(self) -> SchemaSource:
         return SchemaSource(self.text, self.references)
+
+    def describing(self, schema: Type) -> "SchemaDocuments":
+        """One document in the same language."""
+        if self.is_avro:
+            return SchemaDocuments(True, render(schema, annotated=True))
+        return SchemaDocuments(False, msgspec.json.encode(render_json_schema(schema)).decode())
 
     def parse(self) -> Type:
         if self.is_avro:

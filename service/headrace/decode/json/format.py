@@ -4,12 +4,13 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.driver import too_large
+from headrace.decode.extension import Dialect, extend_type, new_fields, share_no_field
 from headrace.decode.format import (
     SKIP,
     Bodies,
@@ -28,23 +29,39 @@ from headrace.decode.json.columns import (
     is_selected,
 )
 from headrace.decode.json.documents import SchemaDocuments
+from headrace.decode.json.json_schema import UNTITLED
 from headrace.decode.json.parsing import parse_bodies
 from headrace.decode.json.values import JSON_NAMES, json_type_of, non_null_branches
-from headrace.decode.types import Array, Field, Map, Node, Type, features_of, is_nullable
-from headrace.errors import IncompatibleSchema, SchemaError
+from headrace.decode.resolution import exclusion
+from headrace.decode.types import (
+    Array,
+    Map,
+    Node,
+    Primitive,
+    Record,
+    Type,
+    Union,
+    descendants,
+    features_of,
+    is_nullable,
+)
+from headrace.errors import IncompatibleSchema, OtherType, SchemaError
 from headrace.features.batch import Batch, Layout
 from headrace.features.evolve import default_to_json
+from headrace.features.feature import FeatureSet, LogicalType
 from headrace.features.naming import FieldPath
 from headrace.kernels.columns import ITEM_BYTES, ROWS
 from headrace.kernels.jit import Ints
 
 # Parsed JSON takes many times the memory of its text, so only this much is parsed at a time.
 _TEXT_BYTES_AT_ONCE = 4 * 2**20
-_REMEDY = "Exclude the feature, or set `schema` to one that reads both"
 
 
 class JsonDecoder:
-    def __init__(self, reader: Type, layout: Layout, limits: Limits, open_enums: bool) -> None:
+    def __init__(
+        self, reader: Type, layout: Layout, limits: Limits, open_enums: bool, tells_types_by_name: bool
+    ) -> None:
+        self._tells_types_by_name = tells_types_by_name
         self._reader, self._layout, self._limits = reader, layout, limits
         self._read = ColumnCompiler(layout, open_enums).compile(Node(reader))
 
@@ -52,7 +69,9 @@ class JsonDecoder:
         if writer is None:
             return DroppedKeys()
         written = SchemaDocuments.from_source(writer).parse()
-        return DroppedKeys(_resolve(Node(written), Node(self._reader), self._layout))
+        if self._tells_types_by_name:
+            _check_same_type(self._reader, written, by_name=True)
+        return _Resolver(self._layout).plan(written, self._reader)
 
     def decode(self, bodies: Bodies, plans: Sequence[DroppedKeys]) -> Rows:
         sizes = np.cumsum(np.where(bodies.plans == SKIP, 0, bodies.ends - bodies.starts))
@@ -85,37 +104,61 @@ class JsonDecoder:
         return buffer
 
 
-def _resolve(writer: Node, reader: Node, layout: Layout) -> Iterator[str]:
-    """Yields the writer's fields that the reader lacks. Raises IncompatibleSchema.
+class _Resolver:
+    """Checks a writer's schema against the reader's, and notes in a plan how they differ.
 
     A JSON message can be read without its writer's schema. But a writer whose every message would be bad has
     to follow `on_schema_error`, and not drain into the dead letters.
     """
-    # Only the reader's paths matter. The writer's start again here, so its extra depth is no error.
-    written = [branch.node for branch in non_null_branches(writer._replace(path=FieldPath()))]
-    if not written or not is_selected(reader, layout):
-        return
-    read = [branch.node for branch in non_null_branches(reader)]
-    if not any(_can_read(one.type, other.type) for one in written for other in read):
-        raise IncompatibleSchema(
-            f"{reader.path.name} is written as {_describe(written)} and read as {_describe(read)}. {_REMEDY}"
-        )
-    match written, read:
-        case [one], [other] if one.is_expanded_record and other.is_expanded_record:
-            yield from _resolve_record(one, other, layout)
-        case [one], [other] if one.type.kind == other.type.kind and isinstance(one.type, Array | Map):
-            yield from _resolve(one.items(), other.items(), layout)
 
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._dropped: list[str] = []
+        self._time_units: dict[str, LogicalType] = {}
 
-def _resolve_record(writer: Node, reader: Node, layout: Layout) -> Iterator[str]:
-    written = {field.name: field for field in writer.fields}
-    for field in reader.fields:
-        child = reader.child(field)
-        if field.name in written:
-            yield from _resolve(writer.child(written.pop(field.name)), child, layout)
-        elif field.json_default is None and not is_nullable(field.type) and is_selected(child, layout):
-            raise IncompatibleSchema(f"{child.path.name} is required, and the writer lacks it. {_REMEDY}")
-    yield from (reader.path.field(name).name for name in written)
+    def plan(self, writer: Type, reader: Type) -> DroppedKeys:
+        """Raises IncompatibleSchema."""
+        self._value(Node(writer), Node(reader))
+        plan = DroppedKeys(self._dropped)
+        plan.time_units = self._time_units
+        return plan
+
+    def _value(self, writer: Node, reader: Node) -> None:
+        # Only the reader's paths matter. The writer's start again here, so its extra depth is no error.
+        written = [branch.node for branch in non_null_branches(writer._replace(path=FieldPath()))]
+        if not written or not is_selected(reader, self._layout):
+            return
+        read = [branch.node for branch in non_null_branches(reader)]
+        if not any(_can_read(one.type, other.type) for one in written for other in read):
+            remedy = f"{exclusion(reader)}, or " if reader.path.dotted else ""
+            raise IncompatibleSchema(
+                f"{reader.path.name} is written as {_describe(written)} and read as {_describe(read)}; "
+                f"{remedy}write to a new output.path with a `schema` that fits"
+            )
+        match written, read:
+            case [one], [other] if one.is_expanded_record and other.is_expanded_record:
+                self._record(one, other)
+            case [one], [other] if one.type.kind == other.type.kind and isinstance(one.type, Array | Map):
+                self._value(one.items(), other.items())
+            case [Node(Primitive(time=LogicalType() as unit))], [other]:
+                self._time_units[other.path.name] = unit
+
+    def _record(self, writer: Node, reader: Node) -> None:
+        written = {field.name: field for field in writer.fields}
+        for field in reader.fields:
+            child = reader.child(field)
+            if field.name in written:
+                self._value(writer.child(written.pop(field.name)), child)
+            elif (
+                field.json_default is None
+                and not is_nullable(field.type)
+                and is_selected(child, self._layout)
+            ):
+                raise IncompatibleSchema(
+                    f"{child.path.name} is required, and the writer lacks it; "
+                    f"set `evolve: true`, or {exclusion(child)}"
+                )
+        self._dropped += [reader.path.field(name).name for name in written]
 
 
 def _can_read(written: Type, read: Type) -> bool:
@@ -127,26 +170,62 @@ def _describe(nodes: list[Node]) -> str:
     return " or ".join(dict.fromkeys(JSON_NAMES[json_type_of(node.type)] for node in nodes))
 
 
+def _check_same_type(ours: Type, theirs: Type, by_name: bool) -> None:
+    """Titles are free text, so they tell types apart only `by_name`, or where no field is shared either."""
+    if not (isinstance(ours, Record) and isinstance(theirs, Record)):
+        return
+    names = {ours.short_name, theirs.short_name}
+    if len(names - {UNTITLED}) > 1 and (by_name or share_no_field(ours, theirs)):
+        raise OtherType(
+            f"the message is a {theirs.full_name}, and the dataset holds {ours.full_name}; "
+            "`other_types` says whether to skip such messages, or to keep them as dead letters"
+        )
+
+
+def _widen_integers(schema: Type) -> Type:
+    """A dataset stores an int as an int64. Only in a union of several types does its range matter."""
+    several = (each for each in descendants(schema) if isinstance(each, Union))
+    deciding = {
+        branch for each in several if len(each.branches) > 1 + is_nullable(each) for branch in each.branches
+    }
+    for each in descendants(schema):
+        if isinstance(each, Primitive) and each.kind == "int" and each not in deciding:
+            each.kind = "long"
+    return schema
+
+
 class JsonReader:
-    def __init__(self, documents: SchemaDocuments) -> None:
-        self.documents = documents
+    def __init__(self, documents: SchemaDocuments, tells_types_by_name: bool = False) -> None:
+        self.documents, self._tells_types_by_name = documents, tells_types_by_name
         self._schema = documents.parse()
         # The JSON Schema parser has its own limit on steps, which covers the nulls.
         self.features = features_of(self._schema, count_nulls=documents.is_avro)
         _check_array_names(self._schema)
-        self.text = documents.to_text()
+        self.text, self.source = documents.to_text(), documents.source
+
+    def extended(self, writer: SchemaSource) -> Self:
+        ours, theirs = self.documents.parse(), SchemaDocuments.from_source(writer).parse()
+        _check_same_type(ours, theirs, self._tells_types_by_name)
+        dialect: Dialect = "avro-for-json" if self.documents.is_avro else "json-schema"
+        before = self.documents.describing(ours)
+        extend_type(ours, theirs, dialect, adds_top_level_types=not self._tells_types_by_name)
+        after = self.documents.describing(ours)
+        return self if after == before else type(self)(after, self._tells_types_by_name)
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """Older rows read as messages that lack the new keys. A new branch of a union is null in them."""
         defaults = {each.name: null_default(each) for each in null_in_older_rows(self.features, existing)}
-        layout, buffer = Layout(self.features), ColumnBuffer(Limits().decoded_size)
-        for field, node in _new_fields(Node(self._schema), existing):
-            if field.json_default is not None:
-                ColumnCompiler(layout).compile(node)(Items.top_level([field.json_default]), buffer)
+        fields = [
+            each for each in new_fields(Node(self._schema), existing) if each[0].json_default is not None
+        ]
+        layout = Layout(FeatureSet(feature for _, node in fields for feature in node.features()))
+        buffer = ColumnBuffer(Limits().decoded_size)
+        for field, node in fields:
+            ColumnCompiler(layout).compile(node)(Items.top_level([field.json_default]), buffer)
         if not buffer.faults:
             (row,) = Batch.from_columns(layout, 1, buffer.columns).rows()
             defaults |= {name: default_to_json(row[name]) for name in buffer.columns}
-        return {name: default for name, default in defaults.items() if name not in existing}
+        return defaults
 
     def check(self, document: Any) -> None:
         """Raise the Fault that a message with this parsed value would get."""
@@ -160,7 +239,8 @@ class JsonReader:
         return ColumnCompiler(Layout(self.features)).compile(Node(self._schema))
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> JsonDecoder:
-        return JsonDecoder(self._schema, layout, limits, open_enums=inferred)
+        schema = _widen_integers(self.documents.parse()) if inferred else self._schema
+        return JsonDecoder(schema, layout, limits, inferred, self._tells_types_by_name)
 
 
 def _check_array_names(schema: Type) -> None:
@@ -182,28 +262,20 @@ def _arrays(node: Node, keys: list[str]) -> Iterator[tuple[str, list[str]]]:
             yield from _arrays(branch.child(field), [*keys, field.name])
 
 
-def _new_fields(node: Node, existing: Collection[str]) -> Iterator[tuple[Field, Node]]:
-    """The outermost fields, outside any array, that give no existing feature."""
-    for _, record, mask in node.branches():
-        for field in record.fields if mask is None or mask.name in existing else ():
-            child = record.child(field)
-            if any(feature.name in existing for feature in child.features()):
-                yield from _new_fields(child, existing)
-            else:
-                yield field, child
-
-
 class JsonFormat:
     def __init__(self, config: TopicConfig) -> None:
         self._config = config
 
     def configured(self) -> JsonReader | None:
         paths = self._config.schema_paths
-        return JsonReader(SchemaDocuments.from_paths(paths, self._config.message_type)) if paths else None
+        return self._reader(SchemaDocuments.from_paths(paths, self._config.message_type)) if paths else None
 
     def infer(self, writer: SchemaSource | None, body: bytes | None) -> JsonReader:
         assert writer is not None, "the config demands `schema` where the framing names none"
-        return JsonReader(SchemaDocuments.from_source(writer))
+        return self._reader(SchemaDocuments.from_source(writer))
 
     def reader(self, text: str) -> JsonReader:
-        return JsonReader(SchemaDocuments.from_text(text))
+        return self._reader(SchemaDocuments.from_text(text))
+
+    def _reader(self, documents: SchemaDocuments) -> JsonReader:
+        return JsonReader(documents, tells_types_by_name=self._config.other_types is not None)

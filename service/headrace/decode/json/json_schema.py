@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
-from headrace.decode.json.values import JSON_NAMES
+from headrace.decode.json.values import JSON_NAMES, json_type_of
 from headrace.decode.types import NULL, Array, Field, Map, Primitive, Record, Type, Union, Untyped
 from headrace.errors import SchemaError
 from headrace.features.naming import MAX_FEATURES, MAX_NESTING
+
+UNTITLED = "object"
 
 _KINDS = {"boolean": "boolean", "integer": "long", "number": "double", "string": "string"}
 _ANY = "any"
@@ -44,6 +46,34 @@ def parse_json_schema(documents: Sequence[tuple[str, Any]]) -> Type:
         raise SchemaError(f"the schema is nested past the limit of {MAX_NESTING} levels") from None
     except ValueError as error:
         raise SchemaError(f"the schema has an invalid $id or $ref: {error}") from None
+
+
+def render_json_schema(schema: Type, ancestors: tuple[Record, ...] = ()) -> Schema:
+    """A JSON Schema with no references, which parses to the same features."""
+    match schema:
+        case Union():
+            return {"anyOf": [render_json_schema(branch, ancestors) for branch in schema.branches]}
+        case Array():
+            return {"type": "array", "items": render_json_schema(schema.items, ancestors)}
+        case Map():
+            return {"type": "object", "additionalProperties": render_json_schema(schema.values, ancestors)}
+        case Record() if schema not in ancestors:
+            properties = {
+                field.name: render_json_schema(field.type, (*ancestors, schema))
+                | ({} if field.constant is None else {"const": field.constant})
+                for field in schema.fields
+            }
+            return {
+                "type": "object",
+                "title": schema.full_name,
+                "properties": properties,
+                "required": [*properties],
+            }
+        case Untyped() if schema.json_type is object:
+            return {"allOf": []}
+        case Untyped() if schema.json_type is list:
+            return {"type": "array", "prefixItems": []}
+    return {"type": "null" if schema.kind == "null" else JSON_NAMES[json_type_of(schema)]}
 
 
 def allows_anything(schema: Type) -> bool:
@@ -140,7 +170,7 @@ class _JsonSchemaParser:
 
     def _name(self, parts: Parts) -> str:
         names = (self._names.get(id(part)) or part.get("title") for part in parts if "properties" in part)
-        return str(next(filter(None, names), "object"))
+        return str(next(filter(None, names), UNTITLED))
 
     def _count_work(self, steps: int) -> None:
         self._steps += steps

@@ -22,7 +22,7 @@ from typing import Any
 
 from headrace.config import Config
 from headrace.errors import ConfigError, Reason
-from headrace.features.feature import FeatureSet, LogicalType, ReaderSchema
+from headrace.features.feature import FeatureSet, LogicalType, ReaderSchema, SchemaText
 from headrace.readers import versioned
 from headrace.readers.live.ranges import TopicRange
 from headrace.readers.live.read_pass import bad_message_kind, report_skips
@@ -37,6 +37,7 @@ PREFIX = "batches"
 
 _KEY_CHARACTERS = 32
 _ENTRY, _IN_USE, _FILLING = "entry.json", "in-use", ".filling"
+_NOT_IN_KEY: dict[str, Any] = {"schema_paths": True, "key": {"schema_paths"}, "start": True, "folders": True}
 _ENTRY_KIND, _SCHEMA_KIND = "cache entry", "cached schema"
 
 
@@ -144,19 +145,13 @@ def _rename(staging: Path, entry: Path) -> None:
 def _range_key(config: Config, topic_range: TopicRange) -> list[Any]:
     settings = config.topic(topic_range.topic.name)
     cluster = topic_range.topic.id or config.kafka["bootstrap.servers"]
-    schema_files = [
-        hashlib.sha256(file.read_bytes()).hexdigest()
-        for path in settings.schema_paths
-        for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
-        if file.is_file()
-    ]
     return [
         cluster,
         topic_range.position(topic_range.starts).to_json(),
         topic_range.stops,
         # Without the defaults, a release that adds a setting keeps its keys.
-        settings.model_dump(mode="json", exclude={"schema_paths", "start", "folders"}, exclude_defaults=True),
-        schema_files,
+        settings.model_dump(mode="json", exclude=_NOT_IN_KEY, exclude_defaults=True),
+        settings.schema_digests(),
         *_registry_addresses(config),
     ]
 
@@ -169,10 +164,14 @@ def _registry_addresses(config: Config) -> list[str]:
 
 def schema_to_json(schema: ReaderSchema) -> dict[str, Any]:
     types = {source: each.value for source, each in schema.features.logical_types.items()}
-    return vars(schema) | {"features": schema.features.to_json()} | ({"types": types} if types else {})
+    later = {"types": types, "key": schema.key and vars(schema.key), "envelope": schema.envelope}
+    # Caches are found by this JSON, so the keys that the first release lacked appear only when they are used.
+    used = {name: value for name, value in later.items() if value and value != "none"}
+    return vars(schema.value) | {"features": schema.features.to_json()} | used
 
 
 def schema_from_json(stored: Mapping[str, Any]) -> ReaderSchema:
     types = {source: LogicalType(each) for source, each in dict(stored.get("types", {})).items()}
     features = FeatureSet.from_json(stored["features"]).with_logical_types(types)
-    return ReaderSchema(stored["format"], stored["text"], stored["inferred"], features)
+    key, envelope = stored.get("key") and SchemaText(**stored["key"]), stored.get("envelope", "none")
+    return ReaderSchema(stored["format"], stored["text"], stored["inferred"], features, envelope, key)

@@ -54,11 +54,11 @@ def position_after(
 def dataset_schema(config: Config, topic: TopicMetadata, snapshot: Snapshot | None) -> ReaderSchema | None:
     """That of the config's dataset, as it was at the snapshot or else as it is now.
 
-    None if the config has its own `schema`, or there is no such dataset. Raises if the store cannot be read,
-    or if the dataset is of another topic with this name.
+    None if the config alone gives the schema, or there is no such dataset. Raises if the store cannot be
+    read, or if the dataset is of another topic with this name.
     """
     settings = config.topic(topic.name)
-    if config.output is None or settings.schema_paths:
+    if config.output is None or settings.has_fixed_schema:
         return None
     location, options = config.output.dataset_location(topic.name), config.output.options | _SHORT_TIMEOUTS
     with closing(open_store(location, options)) as store:

@@ -26,7 +26,12 @@ from headrace.readers.reader import Json, Reader, Share
 from headrace.text import counted
 
 # Not the error policies, the limits or `schema`: changing one of those is the remedy for a pass that stopped.
-_DECIDING_SETTINGS = {"format", "framing", "subject", "message_type", "apicurio", "features", "splits"}
+_DECIDING_SETTINGS: dict[str, Any] = {
+    **dict.fromkeys(("format", "framing", "subject", "message_type", "apicurio", "envelope"), True),
+    "features": True,
+    "splits": True,
+    "key": {"format", "framing", "subject", "message_type"},
+}
 _NO_WORKERS_IN_A_STREAM = (
     "a stream cannot be read in a DataLoader's workers, since the rows that they fetch ahead would be lost "
     "when a loop ends. Pass num_workers=0: read_kafka already reads ahead on a thread"
@@ -106,7 +111,7 @@ class KafkaReader(Reader):
         plan = self._plan
         if Worker.from_option(extent["shard"]) != plan.topic_range.worker:
             raise ConfigError(_NO_SHARD_IN_LOCK_STEP)
-        schema = plan.schema if plan.topic_config.schema_paths else schema_from_json(extent["schema"])
+        schema = plan.schema if plan.topic_config.has_fixed_schema else schema_from_json(extent["schema"])
         selection = self._given.select_from(schema.features)
         topic_range = plan.topic_range.with_offsets(extent["range"])
         if (theirs := replace(plan, topic_range=topic_range, schema=schema, selection=selection)) != plan:

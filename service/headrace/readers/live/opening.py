@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from headrace.config import Config, ConfigSource, load_config
+from headrace.decode.advice import left_out_warnings
 from headrace.decode.finder import retry_pending
 from headrace.decode.framing.advice import likely_framing
 from headrace.decode.topic import TopicDecoder
@@ -70,6 +71,8 @@ def plan_reading(source: ConfigSource, topic: str, options: LiveOptions) -> Read
         if splits := config.topic(topic).splits:
             Splitter(splits, schema.features)  # Refuses a wrong `by` now, and not in the first epoch.
         selection = options.select_from(schema.features)
+        for warning in left_out_warnings(decoder, schema):
+            logger.warning("%s: %s", topic, warning)
         return ReadPlan(config, topic_range, schema, selection, batch_size, options.split)
 
     try:

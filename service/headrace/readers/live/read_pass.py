@@ -137,7 +137,7 @@ class ReadPass:
     def _pipeline(self) -> Pipeline:
         config = self._plan.topic_config
         starts = {each: (cursor.offset, cursor.chunks) for each, cursor in self._cursors.items()}
-        policy = ErrorPolicy(self._plan.topic, config)
+        policy = ErrorPolicy(self._plan.topic, config, for_dataset=False)
         return Pipeline(
             Reassembler(config, starts, repeatable=True), self._decoder.decode, policy, self._guard
         )

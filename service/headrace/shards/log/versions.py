@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 
 from headrace.config import Compression, FileFormat, SplitsConfig
 from headrace.errors import DamagedFile
-from headrace.features.feature import FeatureSet, LogicalType, ReaderSchema
+from headrace.features.feature import FeatureSet, LogicalType, ReaderSchema, SchemaText
 from headrace.shards.log import paths
 from headrace.shards.log.document import Document, read_document
 from headrace.shards.stores.store import Store
@@ -49,10 +49,12 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
     schema: StoredSchema | None = None
     """None while the schema is waiting for the topic's first good message."""
     features: list[dict[str, Any]] = []  # noqa: RUF012 - msgspec copies an empty default.
+    key_schema: StoredSchema | UnsetType = UNSET
+    """Left out unless the keys have a schema."""
     file_format: FileFormat | UnsetType = UNSET
     """Left out for TFRecord."""
     logical_types: dict[str, LogicalType] | UnsetType = UNSET
-    """By source. They are the types of Parquet's columns. For TFRecord, `History` reads TimeTypes into it."""
+    """By source. Format 1 has none, and `History` reads its TimeTypes into this."""
 
     @property
     def shard_format(self) -> FileFormat:
@@ -66,7 +68,9 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
             features = FeatureSet.from_json(self.features).with_logical_types(self.logical_types or {})
         except (KeyError, TypeError, ValueError):
             raise DamagedFile(f"{paths.features_file(self.number)} is damaged: bad `features`") from None
-        return ReaderSchema(self.schema.format, self.schema.text, self.schema.inferred, features)
+        key = SchemaText(*msgspec.structs.astuple(self.key_schema)) if self.key_schema else None
+        schema, envelope = self.schema, self.settings.get("envelope", "none")
+        return ReaderSchema(schema.format, schema.text, schema.inferred, features, envelope, key)
 
     @property
     def splits_config(self) -> SplitsConfig | None:

@@ -156,8 +156,11 @@ class Committer:
             raise
 
     def _entry_of(self, pending: PendingRange, last: Entry) -> Entry:
-        version = self._versions.version.number
+        version = (
+            self._versions.version.number if pending.features_version is None else pending.features_version
+        )
         return self._entry(
+            features_version=version,
             seq=last.seq + 1,
             first_offset=last.next_offset,
             next_offset=pending.next_offset,
@@ -211,9 +214,8 @@ class Committer:
             dataset_id=self._versions.version.dataset_id,
             partition=self._partition,
             group=self._group,
-            features_version=self._versions.version.number,
             written_at_ms=time.time_ns() // _NS_PER_MS,
-            **fields,
+            **{"features_version": self._versions.version.number, **fields},
         )
 
     def _summarise(self, seq: int) -> None:

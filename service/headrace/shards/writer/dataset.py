@@ -1,6 +1,7 @@
 """The Sink that writes a topic as shards and a commit log."""
 
 import time
+from itertools import takewhile
 from typing import Any
 
 from headrace.config import OutputConfig, TopicConfig
@@ -11,6 +12,7 @@ from headrace.features.statistics.accumulator import Accumulator
 from headrace.retry import Clock
 from headrace.shards.format import ShardFormat
 from headrace.shards.log.entry import Entry
+from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.log.versions import FeaturesFile
 from headrace.shards.stores.location import open_store
 from headrace.shards.stores.store import Store
@@ -24,6 +26,7 @@ from headrace.text import byte_size
 
 # Publishing copies an object in one request, which S3 allows up to 5 GiB. A range may pass its size a little.
 _MAX_OBJECT_ROLL_BYTES = 4 * 2**30
+_MOST_ENTRIES_FOR_UNITS = 100
 
 
 class DatasetWriter:
@@ -79,7 +82,20 @@ class DatasetWriter:
     def pin(self, proposed: ReaderSchema | None, start_offsets: StartOffsets) -> ReaderSchema | None:
         if proposed is not None:
             Router(self._config, proposed.features)  # A split that cannot work must not be pinned.
-        return self._versions.pin(proposed, start_offsets)
+        reader = self._versions.pin(proposed, start_offsets)
+        if reader is not None:
+            self._encoder.add_version(reader.features, self.features_version)
+        return reader
+
+    def schema_for_units(self) -> str | None:
+        for partition in logged_partitions(self._store) if self._versions.lacks_time_units else ():
+            log = PartitionLog(self._store, partition)
+            entries = map(log.entry, takewhile(log.has, range(_MOST_ENTRIES_FOR_UNITS)))
+            if found := next(
+                (each for entry in entries for shard in entry.shards for each in shard.schema_ids), None
+            ):
+                return found
+        return None
 
     def warm_up(self, decoded: Decoded) -> None:
         self._encoder.router(decoded.batch.layout).groups(decoded, range(0))

@@ -45,8 +45,17 @@ class ShardEncoder:
         self._format, self._config = format, config
         self._open_shards: weakref.WeakSet[OpenShard] = weakref.WeakSet()
         self._router: tuple[Layout, Router] | None = None
+        self._versions: dict[FeatureSet, int] = {}
+        self._newest_version = 0
         self.record_bytes: float | None = None
         """The mean size of the records last encoded."""
+
+    def add_version(self, features: FeatureSet, number: int) -> None:
+        self._versions[features] = self._newest_version = number
+
+    def version_of(self, features: FeatureSet) -> int:
+        """Not always the newest, since rows that were decoded before a change may be written after it."""
+        return self._versions.get(features, self._newest_version)
 
     def router(self, layout: Layout) -> Router:
         if self._router is None or self._router[0] is not layout:
@@ -107,8 +116,11 @@ class PendingRange:
         self.shards: dict[int, OpenShard] = {}
         self.dead_letters: OpenDeadLetters | None = None
         self.files: list[StagedFile] = []
+        self.features_version: int | None = None
+        """That of its rows, once it has some."""
+        self._layout: Layout | None = None
         self._opened_at: float | None = None
-        self._has_most_periods = self._is_rolled = False
+        self._refuses_rows = self._is_rolled = False
         self._claim = threading.Lock()  # Taken once and for all, by a commit or by a discard.
 
     @property
@@ -132,7 +144,7 @@ class PendingRange:
     def is_full(self) -> bool:
         roll = self._roll
         return (
-            self._has_most_periods
+            self._refuses_rows
             or self.records >= (roll.records or math.inf)
             or self.size_bytes >= roll.size
             or any(shard.stream.is_full for shard in self.shards.values())
@@ -194,18 +206,30 @@ class PendingRange:
         rows = _indexes_between(decoded.row_messages, start, stop)
         if not rows:
             return stop
+        if not self._bind(decoded.batch.layout):
+            self._refuses_rows = True
+            return start
         router = self._encoder.router(decoded.batch.layout)
         if not self.is_full:  # A caller that cannot roll just now must still get on.
             stop = self._message_limit(decoded, rows, stop)
             rows = _indexes_between(decoded.row_messages, start, stop)
         groups = router.groups(decoded, rows)
         if not self.is_full and (row := self._first_row_past_periods(decoded, groups)) is not None:
-            self._has_most_periods = True
+            self._refuses_rows = True
             stop = int(decoded.row_messages[row])
             groups = {route: kept for route, rows in groups.items() if len(kept := rows[rows < row])}
         if groups:
             self._write_groups(decoded, router, groups)
         return stop
+
+    def _bind(self, layout: Layout) -> bool:
+        """Return whether rows of this layout belong in the range."""
+        if layout is not self._layout:
+            version = self._encoder.version_of(layout.features)
+            if self.features_version not in (None, version):
+                return False
+            self._layout, self.features_version = layout, version
+        return True
 
     def _message_limit(self, decoded: Decoded, rows: range, stop: int) -> int:
         """Stop after the message that reaches `roll.records`, or is expected to reach `roll.size`."""

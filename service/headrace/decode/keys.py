@@ -1,0 +1,101 @@
+"""Decodes the keys of messages as if they were values, and sets their features beside the values'."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from headrace.decode.batch import BatchDecoder
+from headrace.decode.format import Reader, UnknownFields, null_default
+from headrace.decode.writers import SchemaOrigin
+from headrace.errors import Fault
+from headrace.features.batch import Batch, Decoded, Layout
+from headrace.features.feature import Feature, FeatureSet, Level
+from headrace.features.gather import gather, join_columns, reorder
+from headrace.features.select import KEY_MASK, KEY_PREFIX
+from headrace.messages import Messages
+
+
+def key_features(available: FeatureSet) -> FeatureSet:
+    """A key schema's features under `kafka-key.`, and under the mask that says whether there is a key."""
+
+    def masked(mask: str | None, is_outermost: bool) -> str | None:
+        return KEY_PREFIX + mask if mask else KEY_MASK.name if is_outermost else None
+
+    def inside(feature: Feature) -> Feature:
+        levels = tuple(
+            Level(KEY_PREFIX + level.name, KEY_PREFIX + level.source, masked(level.mask, depth == 0))
+            for depth, level in enumerate(feature.levels)
+        )
+        name, mask = KEY_PREFIX + feature.name, masked(feature.mask, not levels)
+        return replace(feature, name=name, source=name, levels=levels, mask=mask)
+
+    return FeatureSet([KEY_MASK, *map(inside, available)])
+
+
+def key_defaults(reader: Reader, existing: Collection[str]) -> dict[str, Any]:
+    """As `Reader.defaults`. Older rows that have no key features read as having no key."""
+    if KEY_MASK.source not in existing:
+        return {each.source: null_default(each) for each in key_features(reader.features)}
+    had = [source.removeprefix(KEY_PREFIX) for source in existing if source.startswith(KEY_PREFIX)]
+    return {KEY_PREFIX + source: default for source, default in reader.defaults(had).items()}
+
+
+def keys_as_values(messages: Messages) -> Messages:
+    """A message with no key, and a tombstone, each give a tombstone."""
+    keys = np.where(messages.is_tombstone, None, messages.keys)  # type: ignore[call-overload]
+    own = Messages.of(keys.tolist())
+    return replace(messages, data=own.data, starts=own.starts, ends=own.ends, is_tombstone=own.is_tombstone)
+
+
+def key_fault(fault: Fault) -> Fault:
+    if isinstance(fault, UnknownFields):
+        return UnknownFields(fault.writer, "key")
+    return Fault(fault.reason, f"in its key: {fault.detail}")
+
+
+class KeyedDecoder:
+    """As a BatchDecoder, for messages whose keys have a schema. A message with a bad key is bad."""
+
+    def __init__(
+        self,
+        origin: SchemaOrigin,
+        reader: Reader,
+        features: FeatureSet,
+        lenient: bool,
+        value_decoder: Callable[[FeatureSet], BatchDecoder],
+    ) -> None:
+        self.layout = Layout(features)
+        own = features.subset(each.name for each in features if _is_in_key(each))
+        self._keys = BatchDecoder(origin, reader, FeatureSet(map(_as_in_schema, own)), lenient)
+        self._values = value_decoder(FeatureSet(each for each in features if not _is_in_key(each)))
+        self.writers = self._values.writers
+        self._no_key = gather([(Batch.blank(self._keys.layout, _one_row(self._keys.layout)), np.arange(1))])
+        for feature in self._no_key.features:
+            if feature.fill is not None:
+                self._no_key.fill_nulls(feature)
+
+    def decode(self, messages: Messages) -> Decoded:
+        keys, as_key_fault = self._keys.decode(keys_as_values(messages)), cache(key_fault)
+        rejected = {index: as_key_fault(fault) for index, fault in keys.faults.items()}
+        decoded = self._values.decode(messages[: len(keys.messages)], rejected)
+        key_rows = np.full(len(keys.messages), len(keys.batch))  # The row after the last is for no key.
+        key_rows[keys.row_messages] = np.arange(len(keys.batch))
+        all_keys = gather([(keys.batch, np.arange(len(keys.batch))), (self._no_key, np.arange(1))])
+        parts = [decoded.batch, reorder(all_keys, key_rows[decoded.row_messages])]
+        return replace(decoded, batch=join_columns(self.layout, parts))
+
+
+def _is_in_key(feature: Feature) -> bool:
+    return feature.source.startswith(KEY_PREFIX)
+
+
+def _as_in_schema(feature: Feature) -> Feature:
+    levels = tuple(replace(level, source=level.source.removeprefix(KEY_PREFIX)) for level in feature.levels)
+    return replace(feature, source=feature.source.removeprefix(KEY_PREFIX), levels=levels)
+
+
+def _one_row(layout: Layout) -> np.typing.NDArray[np.int64]:
+    return np.array([1] + [0] * len(layout.features.levels))
