@@ -129,7 +129,7 @@ def test_versions_expiry_and_damage(tmp_path, broker):
         desk.ingest()
     found = report(desk.dataset)
     assert [(each["added"], each["records"]) for each in found["versions"]] == [([], 1), (["b"], 1)]
-    assert found["samples"] == [{"a": 1, "b": 2}, {"a": 1}]
+    assert found["samples"] == [{"a": 1, "b": 2}, {"a": 1, "b": 0}]
     first, second = sorted(desk.dataset.rglob("*.tfrecord"))
     first.unlink()
     second.write_bytes(second.read_bytes()[:-1])

@@ -47,7 +47,7 @@ def show_report(report: DatasetReport) -> None:
         "Partitions": table(_partitions(report)),
         "Schema versions": table(_versions(report)),
         "Features": table(_features(report, width, heights)),
-        "TopicSample rows": _samples(report.samples, width),
+        "Sample rows": _samples(report.samples, width),
         "Dead letters": table(_dead_letters(report)),
     }
     console.print(text(report.topic, "bold"), *map(text, _overview(report)), sep="\n")
@@ -116,6 +116,8 @@ def _versions(report: DatasetReport) -> list[Row]:
             "records": f"{each.records:,}",
             "writer schemas": _abbreviated_list(each.writer_schemas),
             "added": _abbreviated_list(each.added),
+            "made nullable": _abbreviated_list(each.made_nullable),
+            "removed": _abbreviated_list(each.removed),
         }
         for each in report.versions
     ]
@@ -192,7 +194,7 @@ def _samples(samples: list[dict[str, Any]], width: int) -> Table | None:
     columns = [Column(no_wrap=True, max_width=most) for _ in shown]
     table = Table.grid(Column(overflow="fold", width=name_width), *columns, padding=(0, COLUMN_GAP))
     for name in samples[0]:
-        table.add_row(text(name, "cyan"), *(text(preview(row[name]) if name in row else "") for row in shown))
+        table.add_row(text(name, "cyan"), *(text(preview(row[name])) for row in shown))
     return table
 
 

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from headrace.cli.display import plain_values
-from headrace.errors import DamagedFile
+from headrace.errors import DamagedFile, HeadraceError
 from headrace.features.batch import Batch
 from headrace.features.feature import FeatureSet
 from headrace.features.gather import gather
@@ -21,6 +21,7 @@ from headrace.shards.dataset import Dataset
 from headrace.shards.log.entry import DeadLetterFile, Shard
 from headrace.shards.log.summary import Summary
 from headrace.shards.reader import DatasetReader
+from headrace.shards.statistics import read_statistics
 
 VERSION = 1
 
@@ -58,6 +59,8 @@ class VersionTotals(msgspec.Struct):
     added: list[str]
     records: int
     writer_schemas: list[str]
+    removed: list[str]
+    made_nullable: list[str]
 
 
 class DeadLetterExample(msgspec.Struct):
@@ -103,7 +106,7 @@ def build_report(dataset: Dataset) -> DatasetReport:
     fractions = dataset.splits.fractions if dataset.splits else {}
     try:
         samples = _sample_rows(dataset, shards)
-    except (DamagedFile, FileNotFoundError) as error:
+    except HeadraceError as error:
         samples, problems = [], [str(error)]
     return DatasetReport(
         version=VERSION,
@@ -123,10 +126,10 @@ def build_report(dataset: Dataset) -> DatasetReport:
         ],
         partitions=_partitions(dataset, shards),
         versions=_versions(dataset, shards),
-        features=_features(dataset, shards),
+        features=_features(dataset, shards, problems),
         samples=samples,
         dead_letters=_dead_letters(dataset, problems),
-        problems=problems,
+        problems=list(dict.fromkeys(problems)),
         **_totals(shards),
     )
 
@@ -168,19 +171,40 @@ def _versions(dataset: Dataset, shards: list[Shard]) -> list[VersionTotals]:
         if file.reader is None:
             continue
         features, own = file.reader.features, [each for each in shards if each.features_version == number]
-        names = [feature.name for feature in features if not feature.is_mask]
-        added = [] if previous is None else [name for name in names if name not in previous]
-        ids = sorted({each for shard in own for each in shard.schema_ids}, key=lambda each: (len(each), each))
-        records = sum(shard.count for shard in own)
-        versions.append(VersionTotals(number, file.reader.format, len(names), added, records, ids))
+        previous = features if previous is None else previous
+        ids = {each for shard in own for each in shard.schema_ids}
+        versions.append(
+            VersionTotals(
+                version=number,
+                format=file.reader.format,
+                features=sum(not each.is_mask for each in features),
+                added=_values_only_in(features, previous),
+                records=sum(shard.count for shard in own),
+                writer_schemas=sorted(ids, key=lambda each: (len(each), each)),
+                removed=_values_only_in(previous, features),
+                made_nullable=_with_more_masks(features, previous),
+            )
+        )
         previous = features
     return versions
 
 
-def _features(dataset: Dataset, shards: list[Shard]) -> dict[str, dict[str, Any]]:
+def _values_only_in(features: FeatureSet, others: FeatureSet) -> list[str]:
+    return [each.name for each in features if not each.is_mask and each.name not in others]
+
+
+def _with_more_masks(features: FeatureSet, previous: FeatureSet) -> list[str]:
+    kept = (each for each in features if not each.is_mask and each.name in previous)
+    return [
+        each.name for each in kept if features.masks_around(each) > previous.masks_around(previous[each.name])
+    ]
+
+
+def _features(dataset: Dataset, shards: list[Shard], problems: list[str]) -> dict[str, dict[str, Any]]:
     if dataset.versions[dataset.position.features_version].reader is None:
         return {}
-    described = describe(dataset.statistics(shards), dataset.features)
+    statistics = read_statistics(dataset, shards, lambda error: problems.append(str(error)))
+    described = describe(statistics, dataset.features)
     return {
         name: {"type": dataset.features[name].type_text, **_fields(each)} for name, each in described.items()
     }
@@ -231,8 +255,7 @@ def _sample_rows(dataset: Dataset, shards: list[Shard]) -> list[dict[str, Any]]:
     newest_first = sorted(shards, key=lambda each: (each.features_version, each.max_timestamp_ms or 0))[::-1]
     for shard in newest_first[:_SAMPLE_ROWS]:
         if len(rows) < _SAMPLE_ROWS:
-            version = shard.features_version
-            reader = DatasetReader(dataset, dataset.features_at(version).names, version)
+            reader = DatasetReader(dataset, dataset.features.names)
             with closing(reader.read(shard)) as batches:
                 batch = next(batches)
             rows += _batch_rows(gather([(batch, np.arange(len(batch))[: _SAMPLE_ROWS - len(rows)])]))

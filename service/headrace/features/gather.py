@@ -60,7 +60,10 @@ def reorder(batch: Batch, rows: Ints) -> Batch:
 
 
 def join_columns(layout: Layout, parts: Sequence[Batch]) -> Batch:
-    """The parts have equally many rows, and between them they have each feature of the layout once."""
+    """Between them the parts have each feature of the layout once, and perhaps others.
+
+    The first has the result's rows. Another's rows may stand for the items of an array.
+    """
     arrays = {
         each.name: (part, level) for part in parts for level, each in enumerate(part.features.levels, 1)
     }
@@ -69,7 +72,7 @@ def join_columns(layout: Layout, parts: Sequence[Batch]) -> Batch:
     for level, (part, source_level) in enumerate(sources[1:], 1):
         result.row_splits(level)[:] = part.row_splits(source_level)
     for part in parts:
-        for feature in part.features:
+        for feature in (each for each in part.features if each.name in layout.features):
             cells = result.cells(feature.name)
             cells[:] = part.cells(feature.name)
             if feature.dtype == DType.BYTES:

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Annotated, Any, BinaryIO, Self, TypeVar
 
 import msgspec
 
 from headrace.errors import ConfigError, DamagedFile, HeadraceError
+from headrace.features.defaults import FeatureHistory, Upgrade
 from headrace.features.feature import FeatureSet, ReaderSchema
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.log import paths
@@ -91,6 +93,12 @@ class Dataset:
         reader = self.versions[version].reader
         return reader.features if reader else FeatureSet(())
 
+    def upgrade(self, version: int, wanted: FeatureSet) -> Upgrade:
+        """How the shards of a version give some of the newest features."""
+        if version not in self.versions:
+            raise DamagedFile(f"{self.location}/{paths.features_file(version)} is missing")
+        return Upgrade(self.features_at(version), wanted, self._feature_history)
+
     def shards(
         self, split: str | None = None, between: TimeRange | None = None, since: LogPosition | None = None
     ) -> list[Shard]:
@@ -123,7 +131,7 @@ class Dataset:
         return [file for file in files if file.path in present]
 
     def statistics(self, shards: Iterable[Shard]) -> Statistics:
-        """Of just these shards. None of them is opened."""
+        """Of just these shards, each with the features that it stores. None of them is opened."""
         by_partition = defaultdict(list)
         for shard in shards:
             by_partition[shard.partition].append(shard)
@@ -160,6 +168,10 @@ class Dataset:
                     yield msgspec.json.decode(line, type=DeadLetter)
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     raise DamagedFile(f"{self.location}/{file.path} is damaged at line {number}") from None
+
+    @cached_property
+    def _feature_history(self) -> FeatureHistory:
+        return FeatureHistory(map(self.features_at, self.versions))
 
     def _published_seqs(self) -> dict[int, int]:
         def published_seq(partition: int) -> int:

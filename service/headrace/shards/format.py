@@ -10,6 +10,9 @@ from headrace.kernels.jit import Ints
 
 Buffer = bytes | memoryview
 
+RECENT_LAYOUTS = 3
+"""How many a ShardFormat stays ready for. Batches of old and new features alternate after a change."""
+
 
 class ScratchFile(Protocol):
     """A local file that is never committed. What a crash leaves of it is cleaned up."""
@@ -51,7 +54,10 @@ class ShardFormat(Protocol[_Stream]):
         """Start a shard whose bytes go to `append`."""
 
     def write(self, batch: Batch, parts: Sequence[tuple[_Stream, Ints]]) -> int:
-        """Add rows of one batch to several shards. Return their size in bytes, before compression."""
+        """Add rows of one batch to several shards. Return their size in bytes, before compression.
+
+        Batches may differ in their features, but all those of one shard have the same.
+        """
 
 
 class ShardReader(Protocol):

@@ -3,12 +3,10 @@
 import os
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from itertools import pairwise
 
 from headrace.errors import DamagedFile, HeadraceError
 from headrace.features.batch import Batch
 from headrace.features.defaults import Upgrade
-from headrace.features.feature import FeatureSet
 from headrace.shards.dataset import Dataset
 from headrace.shards.format import ShardReader
 from headrace.shards.log.entry import Shard
@@ -16,20 +14,18 @@ from headrace.shards.tfrecord.decoder import TFRecordReader
 
 
 class DatasetReader:
-    """Reads the named features, and the masks around them, as one features version has them.
+    """Reads the named features, and the masks around them, as the dataset's newest version has them.
 
     One thread uses it at a time. It checks each shard's size and count against the log.
     """
 
-    def __init__(self, dataset: Dataset, names: Iterable[str], version: int | None = None) -> None:
-        self._dataset = dataset
-        self._version = dataset.position.features_version if version is None else version
-        self.features = dataset.features_at(self._version).subset(names)
-        self._by_version: dict[int, tuple[ShardReader, list[Upgrade]]] = {}
+    def __init__(self, dataset: Dataset, names: Iterable[str]) -> None:
+        self._dataset, self.features = dataset, dataset.features.subset(names)
+        self._by_version: dict[int, tuple[ShardReader, Upgrade]] = {}
 
     def read(self, shard: Shard, skip: int = 0) -> Generator[Batch, None, None]:
         """Yield the shard's rows after the first `skip`."""
-        reader, upgrades = self._reader(shard.features_version)
+        reader, upgrade = self._reader(shard.features_version)
         place, rows = f"{self._dataset.location}/{shard.path}", skip
         try:
             with self._dataset.open(shard) as file, closing(reader.read(file, place, skip)) as batches:
@@ -39,9 +35,7 @@ class DatasetReader:
                 for batch in batches:
                     if (rows := rows + len(batch)) > shard.count:
                         raise DamagedFile(f"{place} has more records than the log's {shard.count:,}")
-                    for upgrade in upgrades:
-                        batch = upgrade(batch)
-                    yield batch
+                    yield upgrade(batch)
         except FileNotFoundError:
             raise HeadraceError(f"{place} has been removed since the dataset was opened") from None
         except OSError as error:
@@ -49,19 +43,12 @@ class DatasetReader:
         if rows < shard.count:
             raise DamagedFile(f"{place} has {rows:,} records, and the log says {shard.count:,}")
 
-    def _reader(self, version: int) -> tuple[ShardReader, list[Upgrade]]:
+    def _reader(self, version: int) -> tuple[ShardReader, Upgrade]:
         if version not in self._by_version:
-            numbers = [each for each in sorted(self._dataset.versions) if version <= each <= self._version]
-            steps = [self._wanted_in(each) for each in numbers]
-            reader = _reader_type(self._dataset)(
-                self._dataset.features_at(version), steps[0], self._dataset.compression
-            )
-            upgrades = [Upgrade(older, newer) for older, newer in pairwise(steps) if older != newer]
-            self._by_version[version] = reader, upgrades
+            upgrade = self._dataset.upgrade(version, self.features)
+            reader = _reader_type(self._dataset)(upgrade.stored, upgrade.needed, self._dataset.compression)
+            self._by_version[version] = reader, upgrade
         return self._by_version[version]
-
-    def _wanted_in(self, version: int) -> FeatureSet:
-        return FeatureSet(each for each in self._dataset.features_at(version) if each.name in self.features)
 
 
 def _reader_type(dataset: Dataset) -> type[ShardReader]:

@@ -54,6 +54,7 @@ class _Verifier:
         self._seqs = {log: sorted({*log.summarised_seqs(), *log.listed_seqs()}) for log in logs}
         self._history = read_history(store)
         self._dataset = self._history.versions[-1]
+        self._value_names: dict[int, set[str]] = {}
 
     def run(self) -> VerifyResult:
         self._check_versions()
@@ -71,9 +72,11 @@ class _Verifier:
     def _check_versions(self) -> None:
         for version in self._history.versions:
             try:
-                _ = version.reader
+                features = version.reader.features if version.reader else ()
             except DamagedFile as error:
                 self._problem(str(error))
+            else:
+                self._value_names[version.number] = {each.name for each in features if not each.is_mask}
 
     def _existing_seqs(self, log: PartitionLog, listed: list[int]) -> Iterator[int]:
         """Yield the sequence number of each entry, and report the missing ones.
@@ -117,8 +120,7 @@ class _Verifier:
             yield f"runs backwards, from offset {entry.first_offset} to {entry.next_offset}"
         if entry.shards and all(each.number != entry.features_version for each in self._history.versions):
             yield f"names features version {entry.features_version}, which the dataset does not have"
-        if not all(map(_has_valid_statistics, entry.shards)):
-            yield "has damaged statistics"
+        yield from dict.fromkeys(filter(None, map(self._statistics_problem, entry.shards)))
         if previous is None or previous.seq != entry.seq - 1:
             return
         start_moved = None not in (previous.start_version, entry.start_version)
@@ -127,6 +129,19 @@ class _Verifier:
             yield f"starts at offset {start}, and the one before ends at {previous.next_offset}"
         if previous.topic_id and entry.topic_id != previous.topic_id:
             yield "has another topic id than the one before"
+
+    def _statistics_problem(self, shard: Shard) -> str | None:
+        try:
+            statistics = unpack_statistics(shard.statistics)
+        except DamagedFile:
+            statistics = None
+        if statistics is None or statistics.rows != shard.count:
+            return "has damaged statistics"
+        # They were gathered from the shard's rows, so they tell which features it holds.
+        names = self._value_names.get(shard.features_version)
+        if names is not None and names != statistics.features.keys():
+            return f"names features version {shard.features_version} for a shard that holds other features"
+        return None
 
     def _check_file(self, file: File, is_newest: bool, last_kept: dict[PurePosixPath, str]) -> None:
         folder = PurePosixPath(file.path).parent
@@ -217,13 +232,6 @@ class _ChecksummedStream:
         self.size += len(data)
         self.crc32 = isal_zlib.crc32(data, self.crc32)
         return data
-
-
-def _has_valid_statistics(shard: Shard) -> bool:
-    try:
-        return unpack_statistics(shard.statistics).rows == shard.count
-    except DamagedFile:
-        return False
 
 
 def _is_ignored_dotfile(path: str) -> bool:

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from headrace.features.batch import Batch, Layout
-from headrace.features.feature import DType, FeatureSet, Level
+from headrace.features.feature import DType, Feature, FeatureSet, Level
 from headrace.features.statistics import kernel
 from headrace.features.statistics.summary import Distribution, Elements, Statistics
 from headrace.kernels.columns import FLOAT32, FLOAT64, KIND, NO_SLOT, SPLITS_SLOT
@@ -83,6 +83,12 @@ class Accumulator:
             return Elements(counts, np.nan_to_num(origins) + distances, variances)
 
 
+def element_count(feature: Feature) -> int:
+    """How many of a row's values have statistics of their own."""
+    size = math.prod(feature.shape) if feature.shape and feature.dtype != DType.BYTES else 0
+    return size if size <= MAX_ELEMENTS else 0
+
+
 class _ColumnPlan:
     """The kernel's columns: the features that are not masks, then the arrays."""
 
@@ -98,8 +104,7 @@ class _ColumnPlan:
         }
         rows, first_element = [], 0
         for feature in values:
-            size = math.prod(feature.shape) if feature.shape and feature.dtype != DType.BYTES else 0
-            size = size if size <= MAX_ELEMENTS else 0
+            size = element_count(feature)
             mask = _mask(features, feature.mask, feature.levels)
             rows.append((features.index(feature.name), *mask, first_element, size))
             first_element += size

@@ -4,8 +4,8 @@ import base64
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -106,6 +106,18 @@ class Distribution:
         elements = Elements.merge([part.elements for part in filled]) if filled[0].elements else None
         return cls(*gaps, low, high, *_moments(filled, low, high), _bins(filled, low, high), elements)
 
+    def repeated(self, times: int) -> "Distribution":
+        if not times:
+            return Distribution()
+        return replace(
+            self,
+            nulls=self.nulls * times,
+            nans=self.nans * times,
+            infinities=self.infinities * times,
+            bins=tuple(count * times for count in self.bins),
+            elements=self.elements and replace(self.elements, counts=self.elements.counts * times),
+        )
+
     def to_json(self) -> list[Any]:
         """The fields in order, without the empty ones at the end."""
         stored: list[Any] = [self.nulls, self.nans, self.infinities]
@@ -167,6 +179,12 @@ class Statistics:
             _merge_by_name(part.features for part in parts),
             _merge_by_name(part.arrays for part in parts),
         )
+
+    def mapped(self, change: Callable[[Distribution], Distribution]) -> "Statistics":
+        features, arrays = (
+            {name: change(each) for name, each in table.items()} for table in (self.features, self.arrays)
+        )
+        return Statistics(self.rows, features, arrays)
 
     def to_json(self) -> dict[str, Any]:
         """The file that holds it carries the format version."""

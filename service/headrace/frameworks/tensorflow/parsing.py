@@ -1,7 +1,7 @@
 """Parses serialized Examples into tensors, and gives older ones the features that were added later."""
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.errors import ConfigError
-from headrace.features.defaults import added_by_mask, flat_values, items_at
+from headrace.features.defaults import Addition, Upgrade, flat_values, items_at
 from headrace.features.evolve import null_value
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.frameworks.tensorflow.tensors import Tensor, Tensors, shaped
 from headrace.readers.stored.query import ShardQuery, StoreOptions
+from headrace.shards.dataset import Dataset
 from headrace.shards.stores.location import Location
 
 _STORED_TYPES = {
@@ -47,16 +48,29 @@ def feature_spec(
         raise ConfigError(
             f"feature_spec: {stored.location} holds Parquet, not Examples. Read it with shard_dataset"
         )
-    features = stored.features
-    return {each.name: _public_spec(each) for each in features if each.name not in features.implied_masks}
+    features, additions = stored.features, _latest_additions(stored)
+    keys = (each for each in features if each.name not in features.implied_masks)
+    return {each.name: _public_spec(each, additions.get(each.name)) for each in keys}
 
 
-def _public_spec(feature: Feature) -> Any:
+def _latest_additions(stored: Dataset) -> dict[str, Addition]:
+    """For each feature that some version lacks, what it is in the newest such version."""
+    versions = (number for number, each in stored.versions.items() if each.reader)
+    upgrades = (stored.upgrade(number, stored.features) for number in versions)
+    return {name: each for upgrade in upgrades for each in upgrade.additions for name in each.defaults}
+
+
+def _public_spec(feature: Feature, addition: Addition | None) -> Any:
     dtype = _STORED_TYPES[feature.dtype]
     if _is_dense(feature):
-        default = None if feature.default is None else _stored_values(feature, feature.default)
-        return tf.io.FixedLenFeature(feature.shape, dtype, default)
-    lengths = [tf.io.RaggedFeature.RowLengths(level.lengths_name) for level in feature.levels[1:]]
+        default = addition.defaults[feature.name] if addition else feature.default
+        for level in reversed(addition.levels if addition else feature.levels[: feature.default_depth]):
+            default = None if default is None else [default] * (level.size or 0)
+        stored_default = None if default is None else _stored_values(feature, default)
+        return tf.io.FixedLenFeature(feature.shape, dtype, stored_default)
+    # Older records have the lengths of an inner array and none of this feature's values to go with them.
+    inner = () if addition and addition.levels[1:] else feature.levels[1:]
+    lengths = [tf.io.RaggedFeature.RowLengths(level.lengths_name) for level in inner]
     return tf.io.RaggedFeature(dtype, partitions=lengths, row_splits_dtype=tf.int64)
 
 
@@ -67,8 +81,7 @@ def _is_dense(feature: Feature) -> bool:
 def parse(features: FeatureSet, names: Iterable[str], records: Tensor) -> Tensors:
     """Parse the named features, and no others, from a vector of serialized Examples."""
     names = list(names)
-    owners = {each.mask: each for each in features if each.omitted_when_null}
-    stored = list(dict.fromkeys(owners.get(name, features[name]) for name in names))
+    stored = stored_features(features, names)
     parsed = tf.io.parse_example(records, _flat_spec(stored))
     tensors = {}
     for feature in stored:
@@ -81,6 +94,12 @@ def parse(features: FeatureSet, names: Iterable[str], records: Tensor) -> Tensor
     for _, same_type in groupby(nullable, _dtype):
         tensors |= _with_masks(list(same_type), parsed)
     return {name: tensors[name] for name in names}
+
+
+def stored_features(features: FeatureSet, names: Iterable[str]) -> list[Feature]:
+    """Those whose keys give the named ones. A mask that an Example does not store comes from its value."""
+    owners = {each.mask: each for each in features if each.omitted_when_null}
+    return list(dict.fromkeys(owners.get(name, features[name]) for name in names))
 
 
 def _dtype(feature: Feature) -> DType:
@@ -147,17 +166,32 @@ class DefaultsSuffix(NamedTuple):
     where_null: bytes
 
 
-def defaults_suffixes(older: FeatureSet, newer: FeatureSet) -> list[DefaultsSuffix]:
-    return [
-        DefaultsSuffix(
-            mask,
-            _example(newer, {each.name: each.default for each in added}),
-            _example(
-                newer, {each.name: null_value(each) for each in added} | ({mask: False} if mask else {})
-            ),
-        )
-        for mask, added in added_by_mask(older, newer).items()
-    ]
+def defaults_suffixes(upgrade: Upgrade, keys: Sequence[Feature]) -> list[DefaultsSuffix] | None:
+    """What gives a shard's records these `stored_features`, or None if no suffix can."""
+    older, newer, names = upgrade.stored, upgrade.wanted, {each.name for each in keys}
+    own_masks = {each.mask for each in keys if each.omitted_when_null and each.name in older}
+    suffixes = []
+    for addition in upgrade.additions:
+        added = [each for each in addition.features if each.name in names]
+        if added and addition.levels:
+            return None  # Each record would need as many values as its array has items.
+        if addition.mask and own_masks.intersection(addition.defaults):
+            return None  # Inside a null record the field was stored as zero, which would read as present.
+        if added:
+            suffixes.append(_suffix(newer, addition, added))
+    for mask in sorted(names & older.implied_masks):  # Its value has been removed.
+        suffixes.append(DefaultsSuffix(mask, _example(newer, {mask: True}), _example(newer, {mask: False})))
+    return suffixes
+
+
+def _suffix(features: FeatureSet, addition: Addition, added: list[Feature]) -> DefaultsSuffix:
+    defaults = {
+        each.name: addition.defaults[each.name]
+        for each in added
+        if not each.omitted_when_null or addition.defaults.get(str(each.mask), True)
+    }
+    nulls = {each.name: null_value(each) for each in added if not each.omitted_when_null}
+    return DefaultsSuffix(addition.mask, _example(features, defaults), _example(features, nulls))
 
 
 def _stored_values(feature: Feature, value: Any) -> list[Any]:
@@ -171,9 +205,6 @@ def _example(features: FeatureSet, values: Mapping[str, Any]) -> bytes:
     entries = example.features.feature
     for name, value in values.items():
         feature = features[name]
-        is_omitted = feature.omitted_when_null and not values.get(str(feature.mask), True)
-        if is_omitted or name in features.implied_masks:
-            continue
         _list_in(entries[name], feature.dtype).value[:] = _stored_values(feature, value)
         for depth, level in enumerate(feature.levels[1:], 1):
             entries[level.lengths_name].int64_list.value[:] = list(map(len, items_at(value, depth)))

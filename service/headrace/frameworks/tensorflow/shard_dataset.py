@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from headrace.frameworks.tensorflow.parsing import parse
 from headrace.frameworks.tensorflow.reader_dataset import checkpointable_dataset
-from headrace.frameworks.tensorflow.shard_records import ShardRecords
+from headrace.frameworks.tensorflow.shard_records import ShardRecords, record_upgrades
 from headrace.frameworks.tensorflow.tensors import to_model_inputs, with_cardinality, without_auto_sharding
 from headrace.readers.options import Globs, Time, Vocabulary, Worker, positive
 from headrace.readers.stored.query import (
@@ -67,10 +67,10 @@ def shard_dataset(
     source = ShardSource(dataset, options, snapshot, since, between, split)
     chosen = StoredRows(source, RowChoice(features, label, label_vocabulary))
     stored, shards, selection = chosen.stored, chosen.shards, chosen.selection
-    if stored.format != "tfrecord":
+    if (upgrades := record_upgrades(chosen)) is None:
         return checkpointable_dataset(chosen, batch_size, shard, shuffle, seed)
 
-    records, total_rows = ShardRecords(chosen), chosen.filter.count(shards)
+    records, total_rows = ShardRecords(chosen, upgrades), chosen.filter.count(shards)
     chosen.warn_of_null_labels(total_rows)
     rows = worker_rows(total_rows, worker, batch_size)
     if worker.total == 1:

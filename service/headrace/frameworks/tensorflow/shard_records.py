@@ -1,7 +1,7 @@
 """Reads the serialized records of shards, filling in later features and applying the row filters."""
 
 from collections.abc import Generator, Sequence
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +11,9 @@ import tensorflow as tf
 from headrace.errors import DamagedFile
 from headrace.features.feature import FeatureSet
 from headrace.frameworks.tensorflow.generators import from_generator
-from headrace.frameworks.tensorflow.parsing import DefaultsSuffix, defaults_suffixes, parse
+from headrace.frameworks.tensorflow.parsing import DefaultsSuffix, defaults_suffixes, parse, stored_features
 from headrace.frameworks.tensorflow.tensors import Tensor, no_autograph
 from headrace.kernels.crc32c import HEADER_BYTES
-from headrace.readers.options import Selection
 from headrace.readers.stored.query import ShardSlice
 from headrace.readers.stored.rows import StoredRows
 from headrace.shards.dataset import Dataset
@@ -73,19 +72,44 @@ def _payloads(data: Tensor, bounds: Tensor) -> Tensor:
     return tf.ensure_shape(payloads, [None])
 
 
-class _Upgrade(NamedTuple):
-    """What a record needs in order to go from the `older` features to those of `version`."""
+class RecordUpgrade(NamedTuple):
+    """What a record with the `older` features needs in order to have the newest."""
 
-    version: int
     older: FeatureSet
     suffixes: list[DefaultsSuffix]
+
+    def apply(self, records: Tensor) -> Tensor:
+        masks = [each.mask for each in self.suffixes if each.mask]
+        present = parse(self.older, masks, records) if masks else {}
+        suffixes = [
+            tf.where(present[mask], where_present, where_null) if mask else where_present
+            for mask, where_present, where_null in self.suffixes
+        ]
+        return tf.strings.join([records, *suffixes])
+
+
+def record_upgrades(chosen: StoredRows) -> dict[int, RecordUpgrade] | None:
+    """By version, for those that need one. None if TensorFlow's own ops cannot give the chosen features."""
+    stored = chosen.stored
+    if stored.format != "tfrecord":
+        return None
+    keys = stored_features(stored.features, [*chosen.selection.names, *chosen.filter.names])
+    wanted, upgrades = stored.features.subset(each.name for each in keys), {}
+    for version in sorted({shard.features_version for shard in chosen.shards}):
+        upgrade = stored.upgrade(version, wanted)
+        if (suffixes := defaults_suffixes(upgrade, keys)) is None:
+            return None
+        if suffixes:
+            upgrades[version] = RecordUpgrade(upgrade.stored, suffixes)
+    return upgrades
 
 
 class _SliceTensors(NamedTuple):
     """A ShardSlice, as tensors."""
 
     name: Tensor
-    version: Tensor
+    upgrade: Tensor
+    """An index into the upgrades, or -1 for none."""
     is_cut: Tensor
     skip: Tensor
     take: Tensor
@@ -97,12 +121,12 @@ class ShardRecords:
     Each stage is added only if some shard needs it, so the usual dataset goes straight from file to batch.
     """
 
-    def __init__(self, chosen: StoredRows) -> None:
+    def __init__(self, chosen: StoredRows, upgrades: dict[int, RecordUpgrade]) -> None:
         stored, shards, self._filter = chosen.stored, chosen.shards, chosen.filter
         self._stored, self._files = stored, ShardFiles(stored, shards)
         self._label_mask, self._timestamp = self._filter.label_mask, self._filter.timestamp
         self._time_range = self._filter.time_range if any(map(self._filter.cuts, shards)) else None
-        self._upgrades = _upgrades(stored, shards, chosen.selection)
+        self._upgrades = upgrades
         records = sum(each.count for each in shards)
         self._record_bytes = 1 + sum(each.size for each in shards) // max(1, records)
 
@@ -120,9 +144,10 @@ class ShardRecords:
         return mixed.shuffle(self._records_that_fit(_SHUFFLE_BYTES, _SHUFFLE_RECORDS), seed)
 
     def _slice_dataset(self, slices: Sequence[ShardSlice]) -> Any:
+        indexes = {version: index for index, version in enumerate(self._upgrades)}
         files = _SliceTensors(
             tf.constant([self._files.name(each.shard) for each in slices], tf.string),
-            tf.constant([each.shard.features_version for each in slices], tf.int64),
+            tf.constant([indexes.get(each.shard.features_version, -1) for each in slices], tf.int32),
             tf.constant([self._filter.cuts(each.shard) for each in slices], tf.bool),
             tf.constant([each.skip for each in slices], tf.int64),
             tf.constant([each.take for each in slices], tf.int64),
@@ -137,13 +162,10 @@ class ShardRecords:
         return chunks.map(prepare).unbatch()
 
     def _upgraded(self, records: Tensor, file: _SliceTensors) -> Tensor:
-        for version, older, added in self._upgrades:
-            masks = [each.mask for each in added if each.mask]
-            present = parse(older, masks, records) if masks else {}
-            for mask, where_present, where_null in added:
-                suffix = tf.where(present[mask], where_present, where_null) if mask else where_present
-                records = tf.strings.join([records, tf.where(file.version < version, suffix, b"")])
-        return records
+        if not self._upgrades:
+            return records
+        branches = [partial(each.apply, records) for each in self._upgrades.values()]
+        return tf.ensure_shape(tf.switch_case(file.upgrade, branches, default=lambda: records), [None])
 
     def _filtered(self, records: Tensor, file: _SliceTensors) -> Tensor:
         names = [name for name in (self._label_mask, self._time_range and self._timestamp) if name]
@@ -158,14 +180,3 @@ class ShardRecords:
 
     def _records_that_fit(self, size_bytes: int, at_most: int) -> int:
         return max(1, min(at_most, size_bytes // self._record_bytes))
-
-
-def _upgrades(stored: Dataset, shards: Sequence[Shard], selection: Selection) -> list[_Upgrade]:
-    oldest = min((shard.features_version for shard in shards), default=stored.position.features_version)
-    if all(name in stored.features_at(oldest) for name in selection.names):
-        return []
-    versions = [(each, stored.features_at(each)) for each in sorted(stored.versions) if each >= oldest]
-    return [
-        _Upgrade(version, older, defaults_suffixes(older, newer))
-        for (_, older), (version, newer) in pairwise(versions)
-    ]

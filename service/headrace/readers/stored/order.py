@@ -55,6 +55,8 @@ def window_rows(stored: Dataset) -> int:
     """How many rows to shuffle at once. It goes by all the features, so the chosen ones change no order."""
     statistics, size_bytes = stored.statistics(stored.shards()), 0.0
     for name, values in statistics.features.items():
+        if name not in stored.features:
+            continue
         size_bytes += WORD * (values.count + values.nulls)
         if stored.features[name].dtype == DType.BYTES:
             size_bytes += values.count * (values.mean or 0)

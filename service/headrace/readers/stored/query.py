@@ -117,6 +117,12 @@ def timestamp_name(features: FeatureSet) -> str | None:
     return next((each.name for each in features if each.source == f"{METADATA_PREFIX}timestamp"), None)
 
 
+def can_be_cut(stored: Dataset, shard: Shard) -> bool:
+    """Whether its rows have timestamps to read. Another shard is read whole or not at all."""
+    name = timestamp_name(stored.features)
+    return name is not None and name in stored.features_at(shard.features_version)
+
+
 class ShardQuery:
     """Opens a dataset, and chooses its shards by the `snapshot`, `since` and `between` options."""
 
@@ -161,15 +167,16 @@ class ShardQuery:
 
 def _in_time_range(stored: Dataset, shards: list[Shard], time_range: TimeRange) -> list[Shard]:
     shards = list(filter(time_range.overlaps, shards))
-    if timestamp_name(stored.features) or not (cut := sum(map(time_range.cuts, shards))):
+    if not (cut := [shard for shard in shards if time_range.cuts(shard) and not can_be_cut(stored, shard)]):
         return shards
     logger.warning(
         "%s: `between` cuts through %s, and each goes whole to the side of its oldest message. "
         "For an exact cut, use times on the edges of `folders`, or store `features.metadata: [timestamp]`",
         stored.location,
-        counted(cut, "shard"),
+        counted(len(cut), "shard"),
     )
-    return [shard for shard in shards if (shard.min_timestamp_ms or 0) >= time_range.start_ms]
+    earlier = {shard.path for shard in cut if (shard.min_timestamp_ms or 0) < time_range.start_ms}
+    return [shard for shard in shards if shard.path not in earlier]
 
 
 def worker_rows(total_rows: int, worker: Worker, batch_size: int) -> range:

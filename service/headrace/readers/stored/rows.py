@@ -1,6 +1,7 @@
 """Which rows a reader gives: those of the chosen shards that have a label, and lie in the range of time."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -10,9 +11,17 @@ import numpy as np
 from headrace.errors import DamagedFile
 from headrace.features.batch import Batch
 from headrace.features.feature import Feature
+from headrace.features.statistics.added import NullRows
 from headrace.kernels.jit import Ints
 from headrace.readers.options import Globs, Selection, Vocabulary, as_patterns
-from headrace.readers.stored.query import ShardQuery, ShardSlice, StoreOptions, TimeRange, timestamp_name
+from headrace.readers.stored.query import (
+    ShardQuery,
+    ShardSlice,
+    StoreOptions,
+    TimeRange,
+    can_be_cut,
+    timestamp_name,
+)
 from headrace.shards.dataset import Dataset
 from headrace.shards.log.entry import Shard
 from headrace.shards.reader import DatasetReader
@@ -29,20 +38,20 @@ class RowFilter:
     """Chooses rows, and counts them: from the log where it can, and otherwise by reading the shard."""
 
     def __init__(self, stored: Dataset, label: Feature | None, time_range: TimeRange | None) -> None:
-        self._stored, self._label = stored, label
+        self._stored = stored
         self.label_mask = label.row_mask if label else None
         self.timestamp = timestamp_name(stored.features) if time_range else None
         self.time_range = time_range if self.timestamp else None
-        """Without a stored timestamp, a shard is read whole or not at all."""
         self.names = [name for name in (self.label_mask, self.timestamp) if name]
         self._read_counts: dict[str, int] = {}
+        self._null_rows: dict[int, NullRows | None] = {}
 
     def cuts(self, shard: Shard) -> bool:
-        return self.time_range is not None and self.time_range.cuts(shard)
+        return self.time_range is not None and self.time_range.cuts(shard) and can_be_cut(self._stored, shard)
 
-    def reader(self, names: Iterable[str], version: int | None = None) -> DatasetReader:
+    def reader(self, names: Iterable[str]) -> DatasetReader:
         """A reader for `read`, of the named features and of those that the filter needs."""
-        return DatasetReader(self._stored, [*names, *self.names], version)
+        return DatasetReader(self._stored, [*names, *self.names])
 
     def read(self, reader: DatasetReader, part: ShardSlice) -> Generator[Rows, None, None]:
         shard, skip, take = part
@@ -67,31 +76,46 @@ class RowFilter:
 
     def count(self, shards: Sequence[Shard]) -> int:
         """Of all the shards together, for which the log's summaries serve."""
-        in_log = [shard for shard in shards if self._is_counted_in_log(shard)]
-        read = self._count_by_reading([shard for shard in shards if not self._is_counted_in_log(shard)])
-        return sum(shard.count for shard in in_log) - self._null_labels(in_log) + sum(read.values())
+        total = 0
+        for nulls, some in self._by_null_labels(shards).items():
+            if nulls is None:
+                total += sum(self._count_by_reading(some).values())
+            else:
+                total += sum(shard.count for shard in some) - self._null_count(nulls, some)
+        return total
 
     def slices(self, shards: Sequence[Shard]) -> list[ShardSlice]:
         """Each shard that gives any rows, with their number."""
-        in_log = [shard for shard in shards if self._is_counted_in_log(shard)]
-        counts = {shard.path: shard.count for shard in in_log}
-        if self._label and self._null_labels(in_log):
-            for shard, statistics in zip(in_log, self._stored.statistics_of_each(in_log), strict=True):
-                counts[shard.path] -= statistics.features[self._label.name].nulls
-        counts |= self._count_by_reading([shard for shard in shards if shard.path not in counts])
+        counts: dict[str, int] = {}
+        for nulls, some in self._by_null_labels(shards).items():
+            counts |= self._count_by_reading(some) if nulls is None else self._count_in_log(nulls, some)
         return [ShardSlice(shard, 0, counts[shard.path]) for shard in shards if counts[shard.path]]
 
-    def _null_labels(self, in_log: Sequence[Shard]) -> int:
-        if not (self._label and self.label_mask and in_log):
-            return 0
-        return self._stored.statistics(in_log).features[self._label.name].nulls
+    def _by_null_labels(self, shards: Sequence[Shard]) -> dict[NullRows | None, list[Shard]]:
+        """By how the log tells their null labels. None is for those that have to be read."""
+        groups = defaultdict(list)
+        for shard in shards:
+            groups[None if self.cuts(shard) else self._null_labels(shard.features_version)].append(shard)
+        return groups
 
-    def _is_counted_in_log(self, shard: Shard) -> bool:
-        label = self._label
-        if self.cuts(shard) or label is None or self.label_mask is None:
-            return not self.cuts(shard)
-        is_scalar = not (label.levels or label.is_mask)
-        return is_scalar and label.name in self._stored.features_at(shard.features_version)
+    def _null_labels(self, version: int) -> NullRows | None:
+        if self.label_mask is None:
+            return NullRows()
+        if version not in self._null_rows:
+            upgrade = self._stored.upgrade(version, self._stored.features.subset([self.label_mask]))
+            self._null_rows[version] = NullRows.find(upgrade, self.label_mask)
+        return self._null_rows[version]
+
+    def _null_count(self, nulls: NullRows, shards: Sequence[Shard]) -> int:
+        if nulls.column:
+            return nulls.column.of(self._stored.statistics(shards)).nulls
+        return sum(shard.count for shard in shards) if nulls.are_all else 0
+
+    def _count_in_log(self, nulls: NullRows, shards: Sequence[Shard]) -> dict[str, int]:
+        if not (nulls.column and self._null_count(nulls, shards)):
+            return {shard.path: 0 if nulls.are_all else shard.count for shard in shards}
+        statistics = zip(shards, self._stored.statistics_of_each(shards), strict=True)
+        return {shard.path: shard.count - nulls.column.of(each).nulls for shard, each in statistics}
 
     def _count_by_reading(self, shards: Sequence[Shard]) -> dict[str, int]:
         if unread := [shard for shard in shards if shard.path not in self._read_counts]:

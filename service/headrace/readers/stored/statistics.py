@@ -6,8 +6,9 @@ from headrace.features.statistics.summary import Statistics
 from headrace.readers.options import Time
 from headrace.readers.stored.query import ShardQuery, StoreOptions
 from headrace.readers.stored.rows import RowFilter
-from headrace.shards.dataset import Dataset
 from headrace.shards.log.entry import Shard
+from headrace.shards.reader import DatasetReader
+from headrace.shards.statistics import read_statistics
 from headrace.shards.stores.location import Location
 
 
@@ -22,7 +23,8 @@ def statistics(
 ) -> dict[str, FeatureStatistics]:
     """Describe each feature, over the rows that `shard_dataset` gives with the same arguments.
 
-    The statistics come from the commit log, so the only shards opened are those that `between` cuts through.
+    The statistics come from the commit log, so few shards are opened, if any. In older shards, a feature that
+    was added later counts as its default, or else as null.
 
     Args:
         dataset: `<output.path>/<topic>`, as a folder or an object store's URL.
@@ -43,15 +45,14 @@ def statistics(
     query = ShardQuery(dataset, options, snapshot, since, between)
     stored, shards = query.stored, query.shards(split)
     rows = RowFilter(stored, None, query.time_range)
-    merged = stored.statistics(shard for shard in shards if not rows.cuts(shard))
+    merged = read_statistics(stored, (shard for shard in shards if not rows.cuts(shard)))
+    reader = rows.reader(stored.features.names)
     for shard in filter(rows.cuts, shards):
-        merged = Statistics.merge([merged, _of_kept_rows(stored, rows, shard)])
+        merged = Statistics.merge([merged, _of_kept_rows(reader, rows, shard)])
     return describe(merged, stored.features)
 
 
-def _of_kept_rows(stored: Dataset, rows: RowFilter, shard: Shard) -> Statistics:
-    """Under the shard's own features version, as the log's statistics are."""
-    reader = rows.reader(stored.features_at(shard.features_version).names, shard.features_version)
+def _of_kept_rows(reader: DatasetReader, rows: RowFilter, shard: Shard) -> Statistics:
     accumulator = Accumulator(reader.features)
     for batch in reader.read(shard):
         accumulator.add(batch, rows.kept_rows(shard, batch))

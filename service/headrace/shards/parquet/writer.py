@@ -7,6 +7,7 @@ split and folder has an open shard. So they share a budget of memory, and past i
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -19,7 +20,7 @@ from headrace.features.arrow import ArrowConverter
 from headrace.features.batch import Batch, Layout
 from headrace.kernels.columns import COUNT, ITEM_BYTES
 from headrace.kernels.jit import Ints
-from headrace.shards.format import Buffer, ScratchFile
+from headrace.shards.format import RECENT_LAYOUTS, Buffer, ScratchFile
 from headrace.shards.parquet.encoder import FileEncoder, writer_options
 
 ROW_GROUP_BYTES = 4 * MIB
@@ -38,9 +39,8 @@ class ParquetFormat:
     suffix = ".parquet"
 
     def __init__(self, compression: Compression, topic: str) -> None:
-        self._compression, self._topic = compression, topic
         self._budget = _Budget()
-        self._encoding: _Encoding | None = None
+        self._encoding = lru_cache(RECENT_LAYOUTS)(partial(_Encoding, compression=compression, topic=topic))
         self._converted: tuple[weakref.ref[Batch], Any] | None = None
 
     def open(
@@ -49,18 +49,17 @@ class ParquetFormat:
         return ParquetStream(self._budget, append, new_scratch)
 
     def write(self, batch: Batch, parts: Sequence[tuple["ParquetStream", Ints]]) -> int:
-        if self._encoding is None or self._encoding.layout is not batch.layout:
-            self._encoding = _Encoding(batch.layout, self._compression, self._topic)
+        encoding = self._encoding(batch.layout)
         # Kept, since a batch is written in several calls where it spans several ranges.
         if self._converted is None or self._converted[0]() is not batch:
-            self._converted = weakref.ref(batch), self._encoding.converter.convert(batch)
+            self._converted = weakref.ref(batch), encoding.converter.convert(batch)
         whole, total_bytes = self._converted[1], 0
         cell_bytes = int(batch.levels[:, ITEM_BYTES] @ batch.levels[:, COUNT])
         for stream, rows in parts:
             part = _copy_of(whole, rows)
             # A boolean is a bit in Arrow and a word in a Batch, and a null array of fixed size is padded.
             size_bytes = max(part.get_total_buffer_size(), cell_bytes * len(rows) // len(batch))
-            stream.write(self._encoding, part, size_bytes)
+            stream.write(encoding, part, size_bytes)
             total_bytes += size_bytes
         return total_bytes
 
@@ -77,7 +76,7 @@ class _Encoding:
     """How a topic's features become Parquet."""
 
     def __init__(self, layout: Layout, compression: Compression, topic: str) -> None:
-        self.layout, self.converter = layout, ArrowConverter(layout.features, topic)
+        self.converter = ArrowConverter(layout.features, topic)
         self.options = writer_options(self.converter.columns, compression)
         self.stored_share = 1.0
         """The last row group's size in its file, over its size once decoded."""

@@ -7,15 +7,16 @@ share a few. One that loses its compressor ends a deflate block, and the next co
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from isal import isal_zlib
 
 from headrace.config import Compression
 from headrace.errors import HeadraceError
-from headrace.features.batch import Batch, Layout
+from headrace.features.batch import Batch
 from headrace.kernels.jit import Ints
-from headrace.shards.format import Buffer, ScratchFile
+from headrace.shards.format import RECENT_LAYOUTS, Buffer, ScratchFile
 from headrace.shards.tfrecord.compression import SUFFIXES
 from headrace.shards.tfrecord.encoder import ExampleEncoder
 
@@ -47,7 +48,7 @@ class TFRecordFormat:
     def __init__(self, compression: Compression) -> None:
         self.suffix = SUFFIXES[compression]
         self._compression, self._compressors = compression, Compressors()
-        self._encoder: tuple[Layout, ExampleEncoder] | None = None
+        self._encoder = lru_cache(RECENT_LAYOUTS)(ExampleEncoder)
 
     def open(
         self, append: Callable[[Buffer], None], new_scratch: Callable[[], ScratchFile]
@@ -58,9 +59,8 @@ class TFRecordFormat:
 
     def write(self, batch: Batch, parts: Sequence[tuple[TFRecordStream, Ints]]) -> int:
         """All the parts are encoded in one call of the kernel."""
-        if self._encoder is None or self._encoder[0] is not batch.layout:
-            self._encoder = batch.layout, ExampleEncoder(batch.layout)
-        records = self._encoder[1].encode(batch, np.concatenate([np.arange(0), *(rows for _, rows in parts)]))
+        all_rows = np.concatenate([np.arange(0), *(rows for _, rows in parts)])
+        records = self._encoder(batch.layout).encode(batch, all_rows)
         data, done = records.data.data, 0
         for stream, rows in parts:
             stream.write(data[records.bounds[done] : records.bounds[done + len(rows)]])
