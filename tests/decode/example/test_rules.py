@@ -40,14 +40,16 @@ def test_the_first_good_message_gives_the_features():
     types = {feature.name: feature.type_text for feature in decoded.batch.features}
     assert types == {"id": "int64", "image/tags": "bytes[*]", "score": "float32"}
     assert decoded.row_messages.tolist() == [2, 3]
-    assert decoded.faults[4].detail == "id has several values. A `schema` file can declare it as `int64[*]`"
+    assert decoded.faults[4].detail == (
+        "id has several values. For a new dataset, a `schema` file can declare it as `int64[*]`"
+    )
 
 
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
         ({"id": [0.5]}, "wrong-type: id holds a list of another type than int64"),
-        ({"id": None}, "wrong-shape: id has no value. A `schema` file can declare it as `int64 or null`"),
+        ({"id": None}, "wrong-shape: id has no value. `evolve: true` makes it nullable. For a new dataset"),
         ({"score": [0.5, 0.5]}, "wrong-shape: score has several values"),
         (b"\x0a\x05\x0a", "truncated: the bytes end inside the Example"),
     ],

@@ -5,7 +5,7 @@ import struct
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from headrace.decode.protobuf.nodes import is_repeated
+from headrace.decode.protobuf.types import is_repeated
 from tests.decode.protobuf.protos import compiled
 
 KEYS = ["int32", "int64", "uint32", "uint64", "sint32", "sint64", "bool", "string"]

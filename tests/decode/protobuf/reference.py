@@ -11,7 +11,7 @@ from headrace.config import Limits, TopicConfig
 from headrace.decode.format import Bodies
 from headrace.decode.protobuf.descriptors import ProtoFiles
 from headrace.decode.protobuf.format import ProtobufReader
-from headrace.decode.protobuf.nodes import is_repeated
+from headrace.decode.protobuf.types import is_repeated
 from headrace.features.batch import Layout
 from headrace.features.select import select_features
 from tests.decode.protobuf.protos import message_class

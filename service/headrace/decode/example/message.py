@@ -1,4 +1,4 @@
-"""The protobuf type `tf.train.Example`, without TensorFlow."""
+"""The protobuf types `tf.train.Example` and `SequenceExample`, without TensorFlow."""
 
 from functools import cache
 
@@ -34,11 +34,40 @@ message_type {
   }
 }
 message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
+message_type {
+  name: "FeatureList" field { name: "feature" number: 1 label: LABEL_REPEATED type_name: "Feature" }
+}
+message_type {
+  name: "Entries"
+  field { name: "context" number: 1 type_name: "Context" }
+  field { name: "feature_lists" number: 2 type_name: "Lists" }
+  nested_type { name: "Context" field { name: "entry" number: 1 label: LABEL_REPEATED type_name: "One" } }
+  nested_type { name: "Lists" field { name: "entry" number: 1 label: LABEL_REPEATED type_name: "Steps" } }
+  nested_type {
+    name: "One"
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type_name: "Feature" }
+  }
+  nested_type {
+    name: "Steps"
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type_name: "FeatureList" }
+  }
+}
 """
 
 
-@cache
 def example_class() -> type[Message]:
+    return _message_class("Example")
+
+
+def entries_class() -> type[Message]:
+    """A SequenceExample whose maps are lists, since a map would set aside an entry with an unknown field."""
+    return _message_class("Entries")
+
+
+@cache
+def _message_class(name: str) -> type[Message]:
     pool = DescriptorPool()  # The default one would clash with TensorFlow's own.
     pool.Add(text_format.Parse(_DESCRIPTOR, FileDescriptorProto()))
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("tensorflow.Example"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"tensorflow.{name}"))

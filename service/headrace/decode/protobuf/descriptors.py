@@ -21,7 +21,7 @@ from headrace.decode.protobuf.parser import parse_proto
 from headrace.errors import Fault, Reason, SchemaError
 from headrace.text import byte_size, did_you_mean
 
-_VERSION = 1
+_VERSION, _EVOLVED_VERSION = 1, 2
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _UNNAMED_FILE = "schema.proto"
 _PROTOC = "protoc --include_imports --descriptor_set_out=FILE"
@@ -97,17 +97,19 @@ class ProtoFiles:
             choices = choices[indexes[-1]].nested_type
         return SchemaSource(_base64(own), tuple(references), tuple(indexes))
 
-    def to_text(self, message: Descriptor) -> str:
+    def to_text(self, message: Descriptor, evolved: dict[str, Any] | None = None) -> str:
+        """`evolved` is what the type has become, if writers have extended it."""
         files = [_base64(file) for file in self._files]
-        return json.dumps({"version": _VERSION, "message_type": message.full_name, "files": files})
+        stored = {"version": _VERSION, "message_type": message.full_name, "files": files}
+        return json.dumps(stored | {"version": _EVOLVED_VERSION, "evolved": evolved} if evolved else stored)
 
     @classmethod
-    def from_text(cls, text: str) -> tuple[Self, Descriptor]:
+    def from_text(cls, text: str) -> tuple[Self, Descriptor, dict[str, Any] | None]:
         stored = json.loads(text)
-        if stored["version"] > _VERSION:
+        if stored["version"] > _EVOLVED_VERSION:
             raise SchemaError("the dataset's Protobuf schema was stored by a newer Headrace")
         files = cls(_parse("", file) for file in stored["files"])
-        return files, files.by_name(stored["message_type"])
+        return files, files.by_name(stored["message_type"]), stored.get("evolved")
 
     def _qualified(self, name: str) -> str:
         return f"{self._main.package}.{name}".lstrip(".")

@@ -1,6 +1,7 @@
 """The Format, Reader and BodyDecoder for Protobuf."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +11,14 @@ from google.protobuf.descriptor import Descriptor
 from headrace.config import Limits, TopicConfig
 from headrace.decode.driver import STATUS, BatchArrays, KernelDriver, link, too_large, wire_fault
 from headrace.decode.format import Bodies, Rows, SchemaSource
-from headrace.decode.protobuf import kernel
+from headrace.decode.protobuf import evolve, kernel
+from headrace.decode.protobuf.compatibility import check_same_type
 from headrace.decode.protobuf.compiler import ProtobufPlan, compile_plan
-from headrace.decode.protobuf.descriptors import ProtoFiles
+from headrace.decode.protobuf.decimals import DecimalNumbers
+from headrace.decode.protobuf.descriptors import ProtoFiles, name_in_package
 from headrace.decode.protobuf.nodes import MessageNode
-from headrace.errors import Fault, Reason, SchemaError
+from headrace.decode.protobuf.types import MessageType, message_type_of
+from headrace.errors import Fault, OtherType, Reason, SchemaError
 from headrace.features.batch import Layout
 from headrace.features.naming import MAX_NESTING, collect_features
 from headrace.kernels.hash_table import new_table
@@ -26,20 +30,23 @@ _TABLE_GROWTH = 4
 _EXTRA_PER_INPUT_BYTE = 3
 
 
+@dataclass(frozen=True)
+class _ReaderSource(SchemaSource):
+    """Its text is a reader's. A registry's form has no place for what writers or other files have added."""
+
+
 class ProtobufDecoder:
     def __init__(
-        self, reader: Descriptor, layout: Layout, limits: Limits, inferred: bool, files: ProtoFiles
+        self, reader: "ProtobufReader", layout: Layout, limits: Limits, inferred: bool, evolves: bool
     ) -> None:
-        """`files` are the reader's. They supply an import that a writer's schema has no reference for."""
-        self._files = files
-        self._reader, self._layout, self._limits, self._inferred = reader, layout, limits, inferred
-        self._driver = KernelDriver(layout)
+        self._reader, self._limits, self._inferred, self._evolves = reader, limits, inferred, evolves
+        self._decimals = DecimalNumbers(reader.root, layout)
+        self._driver = KernelDriver(self._decimals.layout)
 
     def compile(self, writer: SchemaSource | None) -> ProtobufPlan:
-        written = self._reader
-        if writer is not None:
-            written = ProtoFiles.from_source(writer, self._files).by_indexes(writer.message_indexes or (0,))
-        return compile_plan(written, self._reader, self._layout, self._inferred)
+        root = self._reader.root
+        written = root.type if writer is None else self._reader.written_type(writer)
+        return compile_plan(written, root, self._decimals.layout, self._inferred, self._evolves)
 
     def decode(self, bodies: Bodies, plans: Sequence[ProtobufPlan]) -> Rows:
         heap, program = link(bodies, plans, kernel.PLAN_COLUMNS)
@@ -73,27 +80,65 @@ class ProtobufDecoder:
         rows = self._driver.run(bodies, heap, step, explain)
         if counters[kernel.EXTRA_BYTES]:
             rows.batch.heap += extra[: counters[kernel.EXTRA_BYTES]].tobytes()
-        return rows
+        return rows._replace(batch=self._decimals.fill(rows.batch))
 
 
 class ProtobufReader:
-    def __init__(self, files: ProtoFiles, message_type: Descriptor) -> None:
+    def __init__(
+        self,
+        files: ProtoFiles,
+        message_type: Descriptor,
+        evolved: MessageNode | None = None,
+        evolves: bool = False,
+    ) -> None:
+        """`evolved` is what writers have made of the type, and `evolves` is the topic's setting."""
         self.files, self.message_type = files, message_type
-        self.features = collect_features(MessageNode(message_type).features())
+        self._is_evolved, self._evolves = evolved is not None, evolves
+        self.root = evolved or MessageNode(message_type_of(message_type))
+        try:
+            self.features = collect_features(self.root.features())
+        except SchemaError:
+            if evolved:
+                raise
+            # Features that nobody has asked for must not take a schema past a limit.
+            self.root = MessageNode(self.root.type, with_opt_in=False)
+            self.features = collect_features(self.root.features())
+
+    @classmethod
+    def from_text(cls, text: str, evolves: bool = False) -> "ProtobufReader":
+        files, message_type, evolved = ProtoFiles.from_text(text)
+        return cls(files, message_type, evolve.from_json(evolved) if evolved else None, evolves)
 
     @cached_property
     def text(self) -> str:
-        return self.files.to_text(self.message_type)
+        return self.files.to_text(self.message_type, evolve.to_json(self.root) if self._is_evolved else None)
 
     @property
     def source(self) -> SchemaSource:
-        return self.files.source(self.message_type)
+        return _ReaderSource(self.text)
+
+    def written_type(self, writer: SchemaSource) -> MessageType:
+        """The reader's files supply an import that a writer's schema has no reference for."""
+        if isinstance(writer, _ReaderSource):
+            return self.from_text(writer.text).root.type
+        files = ProtoFiles.from_source(writer, self.files)
+        return message_type_of(files.by_indexes(writer.message_indexes or (0,)))
+
+    def extended(self, writer: SchemaSource) -> "ProtobufReader":
+        written = self.written_type(writer)
+        check_same_type(written, self.root.type)
+        if (merged := evolve.merged(self.root, written)) is self.root.type:
+            return self
+        # A configured schema's files are newer than the dataset's, so they are the ones to supply imports.
+        base = self.from_text(writer.text) if isinstance(writer, _ReaderSource) else self
+        root = MessageNode(merged, self.root.with_opt_in)
+        return ProtobufReader(base.files, base.message_type, root, self._evolves)
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
-        return MessageNode(self.message_type).defaults(existing)
+        return self.root.defaults(existing)
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> ProtobufDecoder:
-        return ProtobufDecoder(self.message_type, layout, limits, inferred, self.files)
+        return ProtobufDecoder(self, layout, limits, inferred, self._evolves or self._is_evolved)
 
 
 class ProtobufFormat:
@@ -111,19 +156,28 @@ class ProtobufFormat:
     def infer(self, writer: SchemaSource | None, body: bytes | None) -> ProtobufReader:
         assert writer is not None, "the config demands `schema` where the framing names none"
         files = ProtoFiles.from_source(writer)
-        if writer.message_indexes and not self._config.message_type:
-            return ProtobufReader(files, files.by_indexes(writer.message_indexes))
+        if writer.message_indexes:
+            written = files.by_indexes(writer.message_indexes)
+            self._check_is_named(written)
+            return ProtobufReader(files, written, evolves=self._config.evolve)
         if reader := self._reader_for(files):
             return reader
         raise Fault(Reason.UNKNOWN_SCHEMA, _choose_a_type(files))
 
     def reader(self, text: str) -> ProtobufReader:
-        return ProtobufReader(*ProtoFiles.from_text(text))
+        return ProtobufReader.from_text(text, self._config.evolve)
+
+    def _check_is_named(self, written: Descriptor) -> None:
+        named = self._config.message_type
+        if named and named.lstrip(".") != written.full_name and named != name_in_package(written):
+            raise OtherType(f"the message's type is {written.full_name}, and `message_type` is {named}")
 
     def _reader_for(self, files: ProtoFiles) -> ProtobufReader | None:
         """The configured type, or else the only one that could be meant."""
         names = [self._config.message_type] if self._config.message_type else files.top_level_names()
-        return ProtobufReader(files, files.by_name(names[0])) if len(names) == 1 else None
+        if len(names) != 1:
+            return None
+        return ProtobufReader(files, files.by_name(names[0]), evolves=self._config.evolve)
 
 
 def _choose_a_type(files: ProtoFiles) -> str:

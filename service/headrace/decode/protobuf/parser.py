@@ -1,6 +1,6 @@
 """Turns .proto text into a descriptor, since text is the one form that every registry serves in full.
 
-It keeps what decides how a message is read or written. Services, extensions and most options are passed over.
+It keeps what decides how a message is read or written. Services and most options are passed over.
 Type names are left as they are written: the descriptor pool resolves them, and refuses what is invalid.
 """
 
@@ -34,10 +34,12 @@ _SCALARS = {
 }
 _INTEGERS = {number for name, number in _SCALARS.items() if name.endswith(("32", "64"))}
 _LABELS = {name.removeprefix("LABEL_").lower(): number for name, number in Field.Label.items()}
-_KEPT_OPTIONS = ("features", "map_entry", "allow_alias", "packed")
+_KEPT_OPTIONS = ("features", "map_entry", "allow_alias", "packed", "message_set_wire_format")
 _FIELD_META = meta_pb2.field_meta.full_name  # type: ignore[attr-defined]
 _VISIBILITIES = ("export", "local")
 _NUMBER_RANGE = range(-(2**31), 2**31)
+_MAX_FIELD_NUMBER = 2**29 - 1
+_OPTIONS_TYPE = re.compile(r"\.?google\.protobuf\.\w+Options")
 
 
 class _Tokenizer:
@@ -151,7 +153,9 @@ class _ProtoParser:
                 self._message(file.message_type.add(name=tokens.name()))
             elif tokens.accept("enum"):
                 self._enum(file.enum_type.add(name=tokens.name()))
-            elif tokens.accept("service") or tokens.accept("extend"):
+            elif tokens.accept("extend"):
+                self._extend(file.extension, file.message_type)
+            elif tokens.accept("service"):
                 self._skip_block()
             elif not self._option_or_nothing(file):
                 raise tokens.error("a declaration")
@@ -185,13 +189,15 @@ class _ProtoParser:
             elif word == "oneof":
                 self._oneof(message)
             elif word == "extend":
-                self._skip_block()
-            elif word in ("reserved", "extensions"):
-                tokens.until(";")
+                self._extend(message.extension, message.nested_type)
+            elif word == "reserved":
+                self._ranges(message.reserved_range)
+            elif word == "extensions":
+                self._ranges(message.extension_range)
             elif word == "map" and tokens.accept("<"):
                 entries.append(self._map(message))
             else:
-                self._field(message, word)
+                self._field(message.field, message.nested_type, word)
         # Confluent's message indexes count the types that the text declares, so those of maps come last.
         message.nested_type.extend(entries)
         for field in message.field:
@@ -205,7 +211,7 @@ class _ProtoParser:
         self._tokens.expect("{")
         while not self._tokens.accept("}"):
             if not self._option_or_nothing(oneof):
-                field = self._field(message, self._tokens.name())
+                field = self._field(message.field, message.nested_type, self._tokens.name())
                 field.oneof_index = index
                 field.ClearField("proto3_optional")
 
@@ -224,8 +230,32 @@ class _ProtoParser:
         self._tokens.expect(";")
         return entry
 
-    def _field(self, message: DescriptorProto, word: str) -> Field:
-        field: Field = message.field.add(label=_LABELS.get(word, Field.LABEL_OPTIONAL))
+    def _extend(self, fields: Any, types: Any) -> None:
+        extended = self._tokens.name()
+        if _OPTIONS_TYPE.fullmatch(extended):  # It declares custom options, which no message holds.
+            self._skip_block()
+            return
+        self._tokens.expect("{")
+        while not self._tokens.accept("}"):
+            if not self._tokens.accept(";"):
+                self._field(fields, types, self._tokens.name()).extendee = extended
+
+    def _ranges(self, ranges: Any) -> None:
+        """Parse `1, 5 to 9, 20 to max`. Names and options are passed over."""
+        tokens = self._tokens
+        while tokens.next[:1].isdigit():
+            first = last = tokens.integer()
+            if tokens.accept("to"):
+                last = _MAX_FIELD_NUMBER if tokens.accept("max") else tokens.integer()
+            if max(first, last) + 1 not in _NUMBER_RANGE:
+                raise tokens.error("the number before this to fit 32 bits")
+            ranges.add(start=first, end=last + 1)
+            tokens.accept(",")
+        tokens.until(";")
+
+    def _field(self, fields: Any, types: Any, word: str) -> Field:
+        """Add it to `fields`, and a group's type to `types`."""
+        field: Field = fields.add(label=_LABELS.get(word, Field.LABEL_OPTIONAL))
         if word == "optional" and self._file.syntax == "proto3":
             field.proto3_optional = True
         type_name = self._tokens.name() if word in _LABELS else word
@@ -233,7 +263,7 @@ class _ProtoParser:
         self._name_and_number(field)
         if type_name == "group" and self._tokens.next == "{":
             field.type, field.type_name, field.name = Field.TYPE_GROUP, field.name, field.name.lower()
-            self._message(message.nested_type.add(name=field.type_name))
+            self._message(types.add(name=field.type_name))
         else:
             self._tokens.expect(";")
         return field
