@@ -19,17 +19,25 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from headrace import chunked
 from headrace.cli import app
-from headrace.config import Config, load_config
+from headrace.config import Config, TopicConfig, load_config
 from headrace.decode.example.message import example_class
+from headrace.decode.framing.unframe import unframe
 from headrace.demo.broker import EmbeddedBroker
 from headrace.demo.feed import feed
 from headrace.demo.registry import EmbeddedRegistry
 from headrace.ingest.service import Service
 from headrace.kafka.sender import Sender
+from headrace.messages import NO_MESSAGES
 
 ONLY_IN_THE_PYTHON_API = ("headrace.chunked.riegeli", "headrace.frameworks", "headrace.readers")
 PAIRS = {"type": "array", "items": "long"}
 PIECE_BYTES = 2048
+PRICE = b"""{"payload": {"at": "2026-01-31T12:00:00Z", "price": "AQ=="},
+"schema": {"type": "struct", "fields": [
+{"field": "at", "type": "string", "name": "io.debezium.time.ZonedTimestamp"},
+{"field": "price", "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal",
+ "parameters": {"scale": 2}}
+]}}"""
 
 
 def main() -> None:
@@ -45,6 +53,8 @@ def main() -> None:
         for command in ("verify", "inspect"):
             for dataset in ("readings", "parquet/readings"):
                 app([command, f"{folder}/{dataset}"], standalone_mode=False)
+    for framing in ("glue", "length-prefixed"):  # A Glue topic could not be ingested without AWS.
+        unframe(NO_MESSAGES, TopicConfig.model_construct(format="protobuf", framing=framing))
     if missed := list(uncompiled_kernels()):
         sys.exit(f"{Path(__file__).name} must send a message that reaches {', '.join(missed)}")
 
@@ -60,6 +70,7 @@ def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) 
         "masks": {"format": "protobuf", "framing": "none", "schema": str(folder / "mask.desc")},
         "numbers": {"format": "json", "framing": "none", "schema": str(folder / "numbers.json")},
         "examples": {"format": "example"},
+        "prices": {"format": "json", "framing": "none", "envelope": "connect"},
     }
     return {
         "kafka": broker.properties,
@@ -81,6 +92,8 @@ def send_samples(config: Config) -> None:
         chunked.produce(sender.producer, "masks", large, max_size=PIECE_BYTES)
     with Sender(config.kafka, "numbers") as sender:
         sender.send(b"[1, 2.5]")
+    with Sender(config.kafka, "prices") as sender:
+        sender.send(PRICE)
     with Sender(config.kafka, "examples") as sender:
         example = example_class()()
         example.features.feature["id"].int64_list.value.append(1)

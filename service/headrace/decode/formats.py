@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from headrace.config import TopicConfig
+from headrace.decode.envelope.format import EnvelopeFormat
 from headrace.decode.format import Format
 from headrace.features.feature import FeatureSet, ReaderSchema
 from headrace.features.select import METADATA_TYPES
@@ -10,7 +11,7 @@ from headrace.features.select import METADATA_TYPES
 
 def typed_features(schema: ReaderSchema) -> FeatureSet:
     """The features, with the logical types that they lost by being stored, as far as the text says."""
-    config = TopicConfig.model_validate({"format": schema.format})
+    config = TopicConfig.model_validate({"format": schema.format, "envelope": schema.envelope})
     available = load_format(config).reader(schema.text).features
     metadata = {source: each for source, each in METADATA_TYPES.items() if source not in available}
     types = metadata | available.logical_types | schema.features.logical_types
@@ -18,6 +19,15 @@ def typed_features(schema: ReaderSchema) -> FeatureSet:
 
 
 def load_format(config: TopicConfig) -> Format:
+    # Protobuf has no wrapper, and has types of its own for decimals and times.
+    if config.envelope == "none" or (config.envelope, config.format) == ("connect", "protobuf"):
+        return _plain_format(config)
+    # Under Debezium, `message_type` names the event and not its row.
+    inner = config.model_copy(update={"message_type": None}) if config.envelope == "debezium" else config
+    return EnvelopeFormat(config, _plain_format(inner))
+
+
+def _plain_format(config: TopicConfig) -> Format:
     """Imported on use, so that an Avro topic does not wait for the protobuf library."""
     module = import_module(f"headrace.decode.{config.format}.format")
     loaded: Format = getattr(module, f"{config.format.title()}Format")(config)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from headrace.config import TopicConfig
+from headrace.decode.envelope.unwrap import unwrap_payloads
 from headrace.decode.format import SKIP, Bodies
 from headrace.decode.framing.apicurio import unframe_apicurio
 from headrace.decode.framing.confluent import unframe_confluent
@@ -35,4 +36,6 @@ def unframe(messages: Messages, config: TopicConfig) -> Unframed:
     bodies = Bodies(messages.data, messages.starts.copy(), messages.ends, plans, np.ones_like(plans))
     unframed = Unframed(bodies, bodies.reject_oversized(config.limits))
     _FRAMINGS[config.framing](unframed, messages, config)
+    if config.format == "json" and config.envelope != "none" and not config.uses_registry:
+        unwrap_payloads(unframed, config)
     return unframed

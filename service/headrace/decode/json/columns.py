@@ -22,6 +22,7 @@ from headrace.decode.json.values import (
     JSON_NAMES,
     NO_MATCH,
     NULL_BRANCH,
+    Unreadable,
     accepted_types,
     branch_selector,
     can_convert,
@@ -49,7 +50,7 @@ class Items(NamedTuple):
     positions: Ints
     """Each value's index among the items of its level. An item under a null has no value."""
     rows: Ints
-    """For scattered item of the level, the message that holds it."""
+    """For each item of the level, the message that holds it."""
     row_splits: tuple[Ints, ...] = ()
 
     @classmethod
@@ -257,6 +258,8 @@ def _check_types(
         return items
 
     def problem(value: Any) -> str:
+        if isinstance(value, Unreadable):
+            return value.problem.format(path.name)
         found = "missing or null" if value is None else f"of type {JSON_NAMES[type(value)]}"
         return f"{path.name} is {found}, and the schema says {expected}"
 

@@ -1,5 +1,7 @@
 """Parses JSON bodies into Python values, within the limits. Integers of any size stay exact."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -26,6 +28,25 @@ _BRACKET_TO_BRACE = ord("{") - ord("[")
 # About what Python takes for a parsed value, and for a list or a dict besides.
 _VALUE_BYTES, _CONTAINER_BYTES = 32, 64
 
+Conversion = Callable[[list[Any]], list[Any]]
+"""From parsed values to as many others."""
+
+
+@dataclass
+class ConvertedBodies(Bodies):
+    """Bodies whose writers spell some values in their own way."""
+
+    conversions: Sequence[Conversion | None]
+    """For each plan, what its documents go through once they are parsed."""
+
+    def convert(self, indexes: Ints, documents: list[Any]) -> None:
+        plans = self.plans[indexes]
+        for plan, conversion in enumerate(self.conversions):
+            if conversion and (places := np.flatnonzero(plans == plan).tolist()):
+                converted = conversion([documents[place] for place in places])
+                for place, document in zip(places, converted, strict=True):
+                    documents[place] = document
+
 
 def parse_json(text: bytes) -> Any:
     _, documents, faults = parse_bodies(Bodies.join([text]), np.arange(1), Limits())
@@ -45,9 +66,13 @@ def parse_bodies(bodies: Bodies, indexes: Ints, limits: Limits) -> tuple[Ints, l
     while True:
         try:
             documents.extend(parsed)  # It keeps what it has so far, and `parsed` goes on after the failure.
-            return _without(indexes, faults), documents, faults | over_limit
+            break
         except _UNPARSABLE as error:
             faults[int(indexes[len(documents) + len(faults)])] = _syntax_fault(error)
+    indexes = _without(indexes, faults)
+    if isinstance(bodies, ConvertedBodies):
+        bodies.convert(indexes, documents)
+    return indexes, documents, faults | over_limit
 
 
 def _without(indexes: Ints, faults: dict[int, Fault]) -> Ints:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from types import NoneType
@@ -38,6 +39,14 @@ _JSON_TYPES: dict[str, type] = {
     **dict.fromkeys(("map", "record"), dict),
 }
 _FIRST_INEXACT_DOUBLE = 2**53
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for a value that could not be converted. It makes a message bad only if a feature needs it."""
+
+    problem: str
+    """With `{}` for the field's name."""
 
 
 def json_type_of(schema: Type) -> type:

@@ -1,0 +1,154 @@
+"""Envelopes in JSON."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from headrace.config import Limits, TopicConfig
+from headrace.decode.avro.files import read_schema_files, reader_file
+from headrace.decode.avro.schema import render
+from headrace.decode.envelope.connect_schema import parse_connect_schema
+from headrace.decode.envelope.dialect import ROW_NAME, RowSchema, row_type
+from headrace.decode.envelope.json_values import chained, conversion, deleted_rows
+from headrace.decode.envelope.logical_types import (
+    check_nano_time,
+    make_plain,
+    name_times,
+    paired_values,
+    text_time_unit,
+)
+from headrace.decode.format import (
+    Bodies,
+    DroppedKeys,
+    Format,
+    Plan,
+    Reader,
+    Rows,
+    SchemaSource,
+    check_schema_size,
+    read_schema_text,
+)
+from headrace.decode.json.documents import SchemaDocuments
+from headrace.decode.json.format import JsonReader
+from headrace.decode.json.json_schema import render_json_schema
+from headrace.decode.json.parsing import Conversion, ConvertedBodies
+from headrace.decode.types import Node, Record, Type, Union, decimal_of, features_of
+from headrace.features.batch import Layout
+from headrace.features.feature import LogicalType
+
+# An object with no `properties` is kept as JSON text.
+_EVENT = (
+    '{"properties": {"before": {"type": "object"}, "after": {"type": "object"}, "op": {"type": "string"}}}'
+)
+
+
+@dataclass(frozen=True)
+class _RowPlan:
+    inner: Plan
+    convert: Conversion | None
+    complete_deleted: Conversion
+
+    @property
+    def dropped_fields(self) -> Collection[str]:
+        return self.inner.dropped_fields
+
+    @property
+    def time_units(self) -> Mapping[str, LogicalType]:
+        return self.inner.time_units
+
+
+class _Written:
+    """A row's type as a writer has it, from a schema in any of the three languages."""
+
+    def __init__(self, source: SchemaSource, is_changes: bool) -> None:
+        check_schema_size([source.text])
+        if schema := parse_connect_schema(source.text):
+            self._is_avro = True
+        else:
+            documents = SchemaDocuments.from_source(source)
+            self._is_avro, schema = documents.is_avro, documents.parse()
+        if is_changes and not isinstance(source, RowSchema):
+            schema = row_type(schema)
+        if is_changes and isinstance(schema, Record):
+            schema.full_name = ROW_NAME  # Whatever a `schema` calls it, it is no other type.
+        features_of(schema, count_nulls=self._is_avro)  # It holds the schema to the limits.
+        self.schema = name_times(schema)
+
+    def plain(self, kept: Collection[Type] = ()) -> SchemaSource:
+        """It uses up `schema`."""
+        if not self._is_avro:
+            return SchemaSource(msgspec.json.encode(render_json_schema(self.schema)).decode())
+        plain = make_plain(self.schema, kept)
+        if not isinstance(plain, Record | Union):  # Alone, it could be taken for a JSON Schema.
+            plain = Union([plain], [plain.kind])
+        return SchemaSource(render(plain, annotated=True))
+
+
+class JsonDialect:
+    def __init__(self, config: TopicConfig, rows: Format) -> None:
+        self._config, self._is_changes = config, config.envelope == "debezium"
+
+    def configured(self) -> SchemaSource | None:
+        if not (paths := self._config.schema_paths):
+            return None
+        if paths[-1].is_file() and parse_connect_schema(text := read_schema_text(paths[-1])):
+            return SchemaSource(text)
+        documents = SchemaDocuments.from_paths(paths, self._config.message_type)
+        if documents.is_avro:  # The documents leave out Connect's names.
+            schema = reader_file(read_schema_files(paths), self._config.message_type).schema
+        else:
+            schema = documents.parse()
+        return documents.describing(schema).source
+
+    def plain(self, writer: SchemaSource) -> SchemaSource:
+        return _Written(writer, self._is_changes).plain()
+
+    def text(self, reader: Reader) -> str:
+        return reader.text
+
+    def decoder(self, reader: Reader, layout: Layout, limits: Limits, inferred: bool) -> "_RowDecoder":
+        return _RowDecoder(reader, layout, limits, inferred, self._is_changes)
+
+    def event_decoder(self, layout: Layout, limits: Limits) -> "_EventDecoder":
+        return _EventDecoder(layout, limits)
+
+    def for_deletes(self, plan: _RowPlan) -> _RowPlan:
+        return replace(plan, convert=chained(plan.convert, plan.complete_deleted))
+
+
+class _EventDecoder:
+    def __init__(self, layout: Layout, limits: Limits) -> None:
+        self.decode = (
+            JsonReader(SchemaDocuments(False, _EVENT)).decoder(layout, limits, inferred=False).decode
+        )
+
+    def compile(self, writer: SchemaSource | None) -> DroppedKeys:
+        return DroppedKeys()
+
+
+class _RowDecoder:
+    def __init__(
+        self, reader: Reader, layout: Layout, limits: Limits, inferred: bool, is_changes: bool
+    ) -> None:
+        self._layout, self._is_changes = layout, is_changes
+        self._decoder = reader.decoder(layout, limits, inferred)
+        self._read = SchemaDocuments.from_source(reader.source).parse()
+        self._complete_deleted = deleted_rows(self._read)
+
+    def compile(self, writer: SchemaSource | None) -> _RowPlan:
+        if writer is None:
+            return _RowPlan(self._decoder.compile(None), None, self._complete_deleted)
+        written, kept = _Written(writer, self._is_changes), set()
+        for node, theirs in paired_values(Node(self._read), written.schema):
+            if node.path.name in self._layout.slot_by_source:
+                check_nano_time(node, theirs)
+            is_bytes = theirs.kind == "bytes" and not decimal_of(theirs)
+            if node.type.kind in ("string", "untyped") and (is_bytes or text_time_unit(theirs)):
+                kept.add(theirs)  # The reader asks for text.
+        convert = conversion(Node(written.schema), kept)
+        return _RowPlan(self._decoder.compile(written.plain(kept)), convert, self._complete_deleted)
+
+    def decode(self, bodies: Bodies, plans: Sequence[_RowPlan]) -> Rows:
+        converted = ConvertedBodies(**vars(bodies), conversions=[plan.convert for plan in plans])
+        return self._decoder.decode(converted, [plan.inner for plan in plans])
