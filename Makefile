@@ -3,9 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 TORCH := .cache/torch
 LOWEST := .cache/lowest
-PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --upgrade
+UPGRADE ?= --upgrade
+PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate $(UPGRADE)
 LOWEST_TESTS ?= $(addprefix tests/, decode/avro decode/example decode/json decode/protobuf \
-	decode/test_framings.py decode/test_registry.py \
+	decode/test_framings.py decode/test_glue.py decode/test_registry.py \
 	check cli config delivery/test_command.py delivery/test_other_clouds.py features kafka \
 	monitor/test_metrics.py produce released shards/test_credentials.py shards/test_store_answers.py \
 	shards/test_stores.py training/test_kafka_dataset.py training/test_resume.py training/test_shard_dataset.py)
@@ -41,8 +42,9 @@ fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.fuzz --seconds 900
 
 # Pins whatever is newest within the ranges of pyproject.toml and requirements/*.in.
+# `make pins UPGRADE=` adds new packages and keeps the other pins.
 pins: $(INSTALLED)
-	$(PIN) pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(PIN) pyproject.toml --extra aws requirements/dev.in -o requirements/dev.txt
 	$(PIN) pyproject.toml --extra torch requirements/torch.in -c requirements/dev.txt \
 		--no-emit-package triton -o requirements/torch.txt
 
@@ -50,11 +52,11 @@ pins: $(INSTALLED)
 # --resolution lowest-direct passes over one that the newest version of another package does not allow.
 lowest: $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	sed -En 's/.*"([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/bounds.txt
+	sed -En 's/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --reinstall-package headrace \
 		-c $(LOWEST)/bounds.txt --build-constraints $(LOWEST)/bounds.txt \
-		'.[tensorflow,torch]' 'confluent-kafka[avro,json]' duckdb hypothesis pandas polars psutil pytest \
-		pytest-timeout torchdata
+		'.[aws,tensorflow,torch]' 'confluent-kafka[avro,json]' duckdb flask flask-cors hypothesis 'moto[glue]' \
+		pandas polars psutil pytest pytest-timeout torchdata
 	$(LOWEST)/bin/pytest $(LOWEST_TESTS)
 	$(LOWEST)/bin/pytest tests/frameworks/test_torch.py
 

@@ -9,7 +9,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY service service
 COPY deploy/image image
 RUN python3 -m venv --without-pip /opt/headrace \
- && python3 -m pip --python /opt/headrace/bin/python install --constraint constraints.txt . \
+ && python3 -m pip --python /opt/headrace/bin/python install --constraint constraints.txt '.[aws]' \
  && rm -r /opt/headrace/lib/python3*/site-packages/numba/tests \
  && find /opt/headrace/lib/python3*/site-packages/numpy -name tests -prune -exec rm -r {} + \
  && install -m 644 image/target.sh /opt/headrace/target.sh \

@@ -63,4 +63,4 @@ def test_a_line_that_would_be_a_bad_message_is_refused(configs, format, line, er
 
 
 def test_a_nested_type_gets_its_message_indexes(configs):
-    assert line_encoder(TopicConfig(**configs["protobuf"]), None).indexes == b"\4\2\0"
+    assert line_encoder(TopicConfig(**configs["protobuf"]), None).source.message_indexes == (1, 0)

@@ -1,5 +1,6 @@
 """Fixtures that start servers. Each imports its server on use, so that other tests start quickly."""
 
+import os
 import re
 import uuid
 
@@ -12,6 +13,7 @@ def _no_metadata_service():
     closed = "127.0.0.1:1"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_METADATA_ENDPOINT", f"http://{closed}")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("GCE_METADATA_HOST", closed)
         patch.setenv("GCE_METADATA_IP", closed)
         patch.setenv("IDENTITY_ENDPOINT", f"http://{closed}/metadata/identity/oauth2/token")
@@ -99,3 +101,23 @@ def apicurio():
 
     with Apicurio() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def _moto_server():
+    from tests.servers.moto import Moto
+
+    with Moto() as server:
+        yield server
+
+
+@pytest.fixture
+def aws(_moto_server, monkeypatch, tmp_path):
+    """Glue and STS on moto. The environment leads to it alone, and holds no credentials and no region."""
+    for name in [name for name in os.environ if name.startswith("AWS_") and "METADATA" not in name]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", _moto_server.endpoint)
+    yield _moto_server
+    _moto_server.reset()

@@ -44,8 +44,9 @@ SETTINGS = {
 class KafkaNode:
     """`ports` has a port for each listener. `proxy_ports` has the one advertised instead, for some."""
 
-    def __init__(self, node_id, heap, listeners, proxied):
-        self._java = [program("java"), f"-Xmx{heap}", *QUICK_JVM, "-cp", f"{jars('kafka')}/*"]
+    def __init__(self, node_id, heap, listeners, proxied, classes=None):
+        class_path = f"{jars('kafka')}/*" + (f":{classes}" if classes else "")
+        self._java = [program("java"), f"-Xmx{heap}", *QUICK_JVM, "-cp", class_path]
         self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
         self.id = node_id
         self.ports = {name: free_port() for name in listeners}

@@ -1,5 +1,6 @@
 """The config file: its keys, and how it is read."""
 
+from headrace.config.aws import AwsConfig
 from headrace.config.load import ConfigSource, load_config
 from headrace.config.service import (
     Compression,
@@ -23,6 +24,7 @@ from headrace.config.values import Properties
 
 __all__ = [
     "ApicurioConfig",
+    "AwsConfig",
     "ChunksConfig",
     "Compression",
     "Config",

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ByteSize, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
+from headrace.config.aws import IAM_MECHANISM, PROPERTY_PREFIX, AwsConfig, uses_iam
 from headrace.config.topic import TopicConfig
 from headrace.config.values import MIB, ConfigPath, Properties, Seconds, Section, Size, resolve_path
 from headrace.errors import ConfigError
@@ -88,6 +89,7 @@ class LogConfig(Section):
 class Config(Section):
     kafka: Properties = Field(repr=False)
     schema_registry: Properties | None = Field(None, repr=False)
+    aws: AwsConfig = AwsConfig()
     output: OutputConfig | None = None
     http: HttpConfig = HttpConfig()
     log: LogConfig = LogConfig()
@@ -134,6 +136,8 @@ class Config(Section):
         for key, (safe_value, reason) in _OWNED_PROPERTIES.items():
             if properties.get(key, safe_value).lower() != safe_value:
                 raise ValueError(f"remove {key}: {reason}")
+        if uses_iam(properties) and not properties.get("security.protocol", "").upper().startswith("SASL_"):
+            raise ValueError(f"sasl.mechanism {IAM_MECHANISM} needs `security.protocol: SASL_SSL`")
         return _require("bootstrap.servers", properties)
 
     @field_validator("schema_registry")
@@ -147,6 +151,14 @@ class Config(Section):
         return topics_by_name(topics)
 
     @model_validator(mode="after")
+    def _give_kafka_aws_settings(self) -> Self:
+        if misplaced := sorted(key for key in self.kafka if key.startswith(PROPERTY_PREFIX)):
+            raise ValueError(f"kafka: {misplaced[0]!r} is no Kafka property; AWS's settings go under `aws`")
+        if uses_iam(self.kafka):
+            self.kafka.update(self.aws.as_properties())
+        return self
+
+    @model_validator(mode="after")
     def _check_topics(self) -> Self:
         for name, topic in self.topics.items():
             if not _TOPIC_NAME.fullmatch(name) and not _TOPIC_GLOB.fullmatch(name):
@@ -155,7 +167,7 @@ class Config(Section):
                     "nor a glob of one (with *, ? or [...])"
                 )
             for each in topic.parts:
-                if each.uses_registry and self.schema_registry is None:
+                if each.uses_registry and each.framing != "glue" and self.schema_registry is None:
                     place, what = (name, "messages") if each is topic else (f"{name}.key", "keys")
                     raise ValueError(
                         f"topics.{place}: framing {each.framing} needs schema_registry.url; "

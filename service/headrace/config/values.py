@@ -100,7 +100,6 @@ def as_list(value: Any) -> Any:
 ConfigPath = Annotated[Path, AfterValidator(resolve_path)]
 Seconds = Annotated[float, BeforeValidator(_parse_duration), Field(gt=0)]
 Size = Annotated[ByteSize, Field(gt=0)]
-Properties = Annotated[
-    dict[str, Annotated[str, BeforeValidator(_property_text)]], AfterValidator(_resolve_certificate_paths)
-]
+Text = Annotated[str, BeforeValidator(_property_text)]
+Properties = Annotated[dict[str, Text], AfterValidator(_resolve_certificate_paths)]
 """Settings that pass through to a client. They may hold secrets, so they are never shown."""

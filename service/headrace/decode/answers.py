@@ -9,8 +9,14 @@ from typing import Any
 import msgspec
 
 from headrace.decode.format import SchemaSource
-from headrace.errors import Outage, SchemaError
+from headrace.errors import AccessDenied, Outage, SchemaError
 from headrace.text import printable
+
+_SCHEMA_TYPES = {"avro": ("AVRO",), "protobuf": ("PROTOBUF",), "json": ("JSON", "AVRO")}
+
+
+class Forbidden(AccessDenied):
+    """The credentials are accepted, but not for this request."""
 
 
 class Reference(msgspec.Struct):
@@ -58,6 +64,11 @@ def parse_answer(body: Any) -> Answer:
     if not answer.schema.strip():
         raise Outage("registry", "it answered with an empty schema")
     return answer
+
+
+def check_schema_type(schema_type: str, format: str) -> None:
+    if schema_type not in _SCHEMA_TYPES[format]:
+        raise SchemaError(f"it is a {schema_type} schema, and the topic's format is {format}")
 
 
 _TAGS = "confluent:tags"

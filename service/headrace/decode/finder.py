@@ -13,10 +13,13 @@ from uuid import UUID
 from cachetools import LRUCache, TTLCache
 
 from headrace.config import TopicConfig
+from headrace.decode.answers import Forbidden
 from headrace.decode.avro.files import sources_by_fingerprint
+from headrace.decode.confluent_registry import MAX_ID, IncompleteSchema, Version
 from headrace.decode.format import SchemaSource
 from headrace.decode.framing.unframed import Unframed, WriterKey
-from headrace.decode.registry import MAX_ID, Forbidden, IncompleteSchema, Registry, Version, subject_of
+from headrace.decode.glue_registry import GlueVersion, type_paths
+from headrace.decode.registry import Registry, subject_of
 from headrace.errors import AccessDenied, ConfigError, Fault, Outage, Reason, SchemaPending
 from headrace.text import printable
 
@@ -141,7 +144,11 @@ class SchemaFinder:
                 return self._by_fingerprint.get(fingerprint) or _unknown(key, "the files in `schema`")
         schema = _schema_key(key)
         found = self._found.get(schema) or self.known_fault(schema) or self._look_up(schema)
-        return found if isinstance(found, Fault) else replace(found, message_indexes=key.message_indexes)
+        if isinstance(found, Fault):
+            return found
+        if key.kind == "glue" and key.message_indexes:
+            return _glue_type(found, *key.message_indexes)
+        return replace(found, message_indexes=key.message_indexes)
 
     def known_fault(self, key: WriterKey) -> Fault | None:
         """Why there is no such schema, if that can be told without a request."""
@@ -154,10 +161,15 @@ class SchemaFinder:
         if self._registry is None:
             return None
         is_named = self._config.subject is not None
-        request = partial(self._registry.latest, self._subject, self._config.format)
+        is_glue = self._config.framing == "glue"
+        registry = self._registry.glue if is_glue else self._registry.confluent
+
+        def request() -> Version | GlueVersion | None:
+            return registry.latest(self._subject, self._config.format)
+
         try:
             # Many topics have no subject of the default name, so only a configured one is waited for.
-            latest: Version | None = self._ask(self._subject, request, waits_if_missing=is_named)
+            latest = self._ask(self._subject, request, waits_if_missing=is_named)
         except Forbidden:
             cause = f"these credentials may not read the subject {self._subject!r}"
             if is_named:
@@ -166,9 +178,10 @@ class SchemaFinder:
             return None
         if latest is None:
             if is_named:
-                raise ConfigError(f"topics.{self._topic}.subject: the registry has no {self._subject!r}")
+                where = registry if is_glue else "the registry"
+                raise ConfigError(f"topics.{self._topic}.subject: {where} has no {self._subject!r}")
             return None
-        if latest.id and not self._uses_global_ids:
+        if isinstance(latest, Version) and latest.id and not self._uses_global_ids:
             self._grace.found(WriterKey("id", latest.id))
         self._warn(*latest.source.warnings)
         return latest.source
@@ -194,7 +207,10 @@ class SchemaFinder:
                 self._found[key] = source
                 self._warn(*source.warnings)
                 return source
-            fault = _unknown(key, "the registry, or these credentials may not read it")
+            where = "the registry, or these credentials may not read it"
+            if key.kind == "glue" and self._registry:
+                where = f"this AWS account's Glue registries in {self._registry.glue.region}"
+            fault = _unknown(key, where)
         self._missing[key] = fault
         return fault
 
@@ -222,11 +238,13 @@ class SchemaFinder:
     def _fetch(self, key: WriterKey) -> SchemaSource | None:
         match key.kind, key.value, self._registry:
             case "id", int(schema_id), Registry() as registry:
-                return registry.by_id(schema_id, self._subject, self._config.format)
+                return registry.confluent.by_id(schema_id, self._subject, self._config.format)
             case "guid", bytes(guid), Registry() as registry:
-                return registry.by_guid(UUID(bytes=guid), self._subject, self._config.format)
+                return registry.confluent.by_guid(UUID(bytes=guid), self._subject, self._config.format)
             case "global-id", int(global_id), Registry() as registry:
-                return registry.by_global_id(global_id)
+                return registry.confluent.by_global_id(global_id)
+            case "glue", bytes(version_id), Registry() as registry:
+                return registry.glue.by_version(UUID(bytes=version_id), self._config.format)
         raise AssertionError("the config demands a registry for this framing")
 
     def _warn(self, *warnings: str) -> None:
@@ -239,13 +257,19 @@ class SchemaFinder:
 def label(key: WriterKey) -> str:
     """How logs, metrics and the commit log name a writer schema."""
     match key.kind, key.value:
-        case "guid", bytes(guid):
+        case "guid" | "glue", bytes(guid):
             return str(UUID(bytes=guid))
         case "fingerprint", bytes(fingerprint):
             return fingerprint.hex()
         case "inline", bytes(text):
             return sha256(text).hexdigest()[:_LABEL_CHARS]
     return "configured" if key.kind == "configured" else str(key.value)
+
+
+def _glue_type(source: SchemaSource, position: int) -> SchemaSource | Fault:
+    if position >= len(paths := type_paths(source.text)):
+        return Fault(Reason.BAD_INDEX, f"the message index {position} names no type in its schema")
+    return replace(source, message_indexes=paths[position])
 
 
 def _name(key: WriterKey | str) -> str:

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
+from headrace.config.aws import IAM_MECHANISM, uses_iam
 from headrace.errors import ConfigError
 from headrace.kafka.errors import ClientErrors
+from headrace.kafka.iam import with_iam
 from headrace.kafka.librdkafka import known_properties
 from headrace.kafka.properties import (
     admin_properties,
@@ -23,6 +25,8 @@ _Client = TypeVar("_Client")
 
 _UNKNOWN_PROPERTY = re.compile(r'No such configuration property: "(.*)"', re.DOTALL)
 _INVALID_VALUE = re.compile(r'value "(.*)" for configuration property "([^"]*)"', re.DOTALL)
+_NO_MECHANISM = re.compile(r"(?:No provider for SASL mechanism|Unsupported SASL mechanism:) ([^:]*)")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", IAM_MECHANISM)
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +68,8 @@ class _LibraryLog:
 def _open(
     kind: Callable[[dict[str, Any]], _Client], properties: dict[str, Any], errors: ClientErrors
 ) -> _Client:
+    if uses_iam(properties):
+        properties = with_iam(properties)
     try:
         return kind({**properties, "logger": _LibraryLog(), "error_cb": errors.note})
     except KafkaException as error:
@@ -87,8 +93,22 @@ def _describe(complaint: str, properties: Mapping[str, Any]) -> str:
         choices = known[name].choices if name in known else []
         hint = did_you_mean(value.lower(), choices) or f"; it takes {', '.join(choices)}"
         return f"{name} has an invalid value{hint}"
+    if mechanism := _NO_MECHANISM.search(complaint):
+        return _describe_mechanism(mechanism[1])
     complaint = re.sub(r"^Failed to create [\w ]+: ", "", complaint.strip())
     name = complaint.partition(" failed: ")[0]
     if name.endswith(".location") and name in properties:
         return printable(f"{name}: cannot load {properties[name]}: {complaint.partition(' failed: ')[2]}")
     return printable(complaint)
+
+
+def _describe_mechanism(mechanism: str) -> str:
+    choices = ", ".join(_MECHANISMS)
+    if mechanism == "GSSAPI":
+        return (
+            "sasl.mechanism is GSSAPI, which is also its default. Kerberos needs a librdkafka built with it, "
+            "and the one in confluent-kafka's wheel is not. Build confluent-kafka from source against such a "
+            f"librdkafka, or set sasl.mechanism to one of {choices}"
+        )
+    hint = did_you_mean(mechanism.upper(), _MECHANISMS) or f"; it takes {choices}"
+    return f"sasl.mechanism has an invalid value{hint}"

@@ -23,7 +23,7 @@ from headrace.produce import avro_json
 from headrace.produce.containers import ContainerFile, without_defaults, write
 from headrace.produce.framing import BodySchema
 from headrace.produce.lines import LineEncoder, line_encoder
-from headrace.produce.subject import Subject
+from headrace.produce.subject import GlueSubject, Subject
 
 _NESTING_KEYS = ("type", "items", "values", "fields")
 
@@ -38,7 +38,7 @@ class Encoded(NamedTuple):
 class AvroEncoder:
     """Encodes JSON Lines and container files for an Avro topic."""
 
-    def __init__(self, config: TopicConfig, subject: Subject | None) -> None:
+    def __init__(self, config: TopicConfig, subject: Subject | GlueSubject | None) -> None:
         self._config, self._subject = config, subject
 
     def line(self, line: bytes) -> Encoded:
@@ -65,8 +65,8 @@ class AvroEncoder:
         raise ConfigError(f"JSON Lines need an Avro schema: set the topic's `schema`{other_way}")
 
     def _is_known_to_readers(self, schema: Type) -> bool:
-        """Two framings carry no schema, so their readers know only those in the config."""
-        if self._config.framing == "none":
+        """Some framings carry no schema and register none, so their readers know only certain ones."""
+        if self._config.framing in ("none", "length-prefixed", "glue"):
             return _same_encoding(schema, self._topic_schema[1])
         if self._config.framing == "single-object":
             known = sources_by_fingerprint(self._config.schema_paths).get(fingerprint(schema))
@@ -99,11 +99,12 @@ class AvroEncoder:
 class NonAvroEncoder:
     """Encodes JSON Lines and protobuf files for a Protobuf, JSON or Example topic."""
 
-    def __init__(self, config: TopicConfig, subject: Subject | None) -> None:
+    def __init__(self, config: TopicConfig, subject: Subject | GlueSubject | None) -> None:
         self._format = config.format
         latest = subject.latest if subject and not config.schema_paths else None
         self._lines: LineEncoder = line_encoder(config, latest)
-        self.writer = BodySchema(latest or self._lines.source, self._lines.schema_type, self._lines.indexes)
+        indexes = self._lines.source.message_indexes if self._lines.source else ()
+        self.writer = BodySchema(latest or self._lines.source, self._lines.schema_type, indexes)
 
     def line(self, line: bytes) -> Encoded:
         return Encoded(self.writer, self._lines.encode(line), json.loads(line))

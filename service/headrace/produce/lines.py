@@ -11,7 +11,6 @@ from google.protobuf.message import EncodeError, Message
 from pydantic import ByteSize
 
 from headrace.config import Limits, TopicConfig
-from headrace.decode.avro.encoding import encode_long
 from headrace.decode.example.format import ExampleFormat, ExampleReader
 from headrace.decode.example.message import LIST_NAMES, example_class
 from headrace.decode.format import Bodies, SchemaSource
@@ -38,8 +37,6 @@ class LineEncoder:
     """Makes an empty message of the topic's type, unless the format is JSON."""
     source: SchemaSource | None = None
     schema_type: str = "PROTOBUF"
-    indexes: bytes = b""
-    """What follows the schema id in Confluent's framing."""
 
 
 def line_encoder(config: TopicConfig, latest: SchemaSource | None) -> LineEncoder:
@@ -84,13 +81,11 @@ def _for_json(reader: JsonReader) -> LineEncoder:
 def _for_protobuf(reader: ProtobufReader) -> LineEncoder:
     message_class = message_factory.GetMessageClass(reader.message_type)
     source = reader.files.source(reader.message_type)
-    path = () if source.message_indexes == (0,) else source.message_indexes
-    indexes = b"".join(map(encode_long, (len(path), *path)))  # They are zigzag varints, as Avro's are.
 
     def encode(line: bytes) -> bytes:
         return _encode_message(message_class(), _parse_object(line))
 
-    return LineEncoder(encode, message_class, source, indexes=indexes)
+    return LineEncoder(encode, message_class, source)
 
 
 def _parse_object(line: bytes) -> dict[str, Any]:

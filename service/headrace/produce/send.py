@@ -16,14 +16,14 @@ from headrace import chunked
 from headrace.chunked.wire import serialize, serialize_within
 from headrace.config import Config, TopicConfig
 from headrace.decode.framing.container import MAGIC
-from headrace.decode.registry import Registry
+from headrace.decode.registry import open_registry
 from headrace.errors import ConfigError, Fault, HeadraceError, Reason, SchemaError
 from headrace.kafka.properties import largest_message_bytes
 from headrace.kafka.sender import Sender
 from headrace.messages import Headers
 from headrace.produce.encoders import AvroEncoder, Encoded, NonAvroEncoder
 from headrace.produce.framing import BodySchema, framer
-from headrace.produce.subject import Subject
+from headrace.produce.subject import GlueSubject, Subject
 from headrace.text import byte_size, did_you_mean
 
 _PROTOBUF_SUFFIXES = (".pb", ".cpb")
@@ -72,9 +72,13 @@ class _CheckedInput:
 
     def __init__(self, config: Config, topic: str, spool: IO[bytes]) -> None:
         self._config, self._spool = config.topic(topic), spool
-        self._subject = None
-        if self._config.uses_registry and config.schema_registry:
-            self._subject = Subject(Registry(config.schema_registry), topic, self._config)
+        self._subject: Subject | GlueSubject | None = None
+        if self._config.uses_registry and (registry := open_registry(config)):
+            if self._config.framing == "glue":
+                self._subject = GlueSubject(registry, topic, self._config)
+                self._config = self._config.model_copy(update={"schema_paths": ()})  # It is only for readers.
+            else:
+                self._subject = Subject(registry, topic, self._config)
         kind = AvroEncoder if self._config.format == "avro" else NonAvroEncoder
         self._encoder = kind(self._config, self._subject)
         self._writers: dict[BodySchema, int] = {}

@@ -10,17 +10,10 @@ from typing import TypeVar
 from confluent_kafka.schema_registry import RegisteredSchema, Schema, SchemaReference, SchemaRegistryError
 
 from headrace.config import TopicConfig
+from headrace.decode.confluent_registry import IncompleteSchema, ServerError, Version, context_of, outage_for
 from headrace.decode.format import SchemaSource
-from headrace.decode.registry import (
-    IncompleteSchema,
-    Registry,
-    ServerError,
-    Version,
-    context_of,
-    outage_for,
-    subject_of,
-)
-from headrace.errors import AccessDenied, HeadraceError, SchemaError, SchemaPending
+from headrace.decode.registry import Registry, subject_of
+from headrace.errors import AccessDenied, ConfigError, HeadraceError, SchemaError, SchemaPending
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +24,23 @@ OUTAGE_TIMEOUT_SECONDS = 30
 _RETRY_SECONDS = 0.5
 
 
+class GlueSubject:
+    """Glue checks a new version in the background, so none is registered: records take the latest."""
+
+    def __init__(self, registry: Registry, topic: str, config: TopicConfig) -> None:
+        self.name = subject_of(topic, config)
+        if (latest := registry.glue.latest(self.name, config.format)) is None:
+            raise ConfigError(
+                f"{registry.glue} has no schema {self.name!r}, and `produce` registers none there. "
+                "Create it in Glue, or set the topic's `subject` to a schema's name"
+            )
+        self.latest, self.version_id = latest
+
+
 class Subject:
     def __init__(self, registry: Registry, topic: str, config: TopicConfig) -> None:
         self.name = subject_of(topic, config)
-        self._registry, self._config = registry, config
+        self._registry, self._config = registry.confluent, config
 
     @property
     def latest(self) -> SchemaSource | None:

@@ -25,7 +25,7 @@ Codec = Callable[[bytes, int], bytes | None]
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, cramjam.DecompressionError)
 
 
-def streamed(decompressor: Callable[[], Any]) -> Codec:
+def _streamed(decompressor: Callable[[], Any]) -> Codec:
     def decompress(block: bytes, most: int) -> bytes | None:
         stream = decompressor()
         content: bytes = stream.decompress(block, most + 1)
@@ -58,9 +58,9 @@ def _zstandard(block: bytes, most: int) -> bytes | None:
 
 CODECS: dict[bytes, Codec] = {
     b"null": lambda block, most: block if len(block) <= most else None,
-    b"deflate": streamed(lambda: zlib.decompressobj(-zlib.MAX_WBITS)),
-    b"bzip2": streamed(bz2.BZ2Decompressor),
-    b"xz": streamed(lambda: lzma.LZMADecompressor(memlimit=_XZ_MEMORY_BYTES)),
+    b"deflate": _streamed(lambda: zlib.decompressobj(-zlib.MAX_WBITS)),
+    b"bzip2": _streamed(bz2.BZ2Decompressor),
+    b"xz": _streamed(lambda: lzma.LZMADecompressor(memlimit=_XZ_MEMORY_BYTES)),
     b"snappy": _snappy,
     b"zstandard": _zstandard,
 }

@@ -6,7 +6,6 @@ import numpy as np
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.format import SKIP, Bodies
-from headrace.decode.framing.container import streamed
 from headrace.decode.framing.unframed import ByteReader, Unframed, WriterKey, strip_prefixes
 from headrace.errors import Fault, Reason
 from headrace.kernels.jit import Bytes, Ints, as_bytes, kernel
@@ -17,10 +16,9 @@ from headrace.text import byte_size
 HEADER_VERSION, UNCOMPRESSED, ZLIB = b"\x03", b"\x00", b"\x05"
 _UUID_BYTES = 16
 _PREFIX_BYTES = len(HEADER_VERSION + UNCOMPRESSED) + _UUID_BYTES
+_MOST_INFLATION = 1032  # Deflate's greatest ratio, which bounds the work that a bad body has cost.
 _MOST_TYPES = 2**31
 _NO_SUCH_TYPE = min(CUT_SHORT, TOO_LONG) - 1
-
-_decompress = streamed(zlib.decompressobj)
 
 
 def unframe_glue(unframed: Unframed, messages: Messages, config: TopicConfig) -> None:
@@ -52,7 +50,7 @@ def _inflate_bodies(unframed: Unframed, compressed: list[int], limits: Limits) -
             pieces.append(_inflate(bodies.data[starts[index] : ends[index]], limits))
         except Fault as fault:
             unframed.reject(index, fault.with_traceback(None))
-            room -= limits.message_size if fault.reason == Reason.OVER_LIMIT else 0
+            room -= min(limits.message_size, _MOST_INFLATION * (ends[index] - starts[index]))
         else:
             size = len(pieces[-1])
             starts[index], ends[index] = end, end + size
@@ -65,13 +63,18 @@ def _inflate_bodies(unframed: Unframed, compressed: list[int], limits: Limits) -
 
 
 def _inflate(body: bytes, limits: Limits) -> bytes:
+    stream = zlib.decompressobj()
     try:
-        content = _decompress(body, limits.message_size)
-    except (zlib.error, EOFError) as error:
+        content = stream.decompress(body, limits.message_size + 1)
+    except zlib.error as error:
         raise Fault(Reason.MALFORMED, f"its body does not decompress: {error}") from None
-    if content is None:
+    if len(content) > limits.message_size:
         limit = byte_size(limits.message_size)
         raise Fault(Reason.OVER_LIMIT, f"it decompresses to more than limits.message_size, {limit}")
+    if not stream.eof:
+        raise Fault(Reason.TRUNCATED, "the message ends inside its compressed body")
+    if stream.unused_data:
+        raise Fault(Reason.TRAILING_BYTES, "there are bytes after its compressed body")
     return content
 
 
