@@ -92,6 +92,8 @@ def test_a_table_changes_while_the_service_runs(rig, registry, kind):
     ]
     assert all(row["kafka-key.id"] == row["id"] for row in rows) and not rig.dead_letters()
     assert versions(rig) == 4
+    live = headrace.read_kafka(rig.write_config(), rig.topic).to_arrow().read_all()
+    assert sorted(live.to_pylist(), key=lambda row: row["id"]) == rows
 
 
 def test_a_delete_lands_in_the_split_of_its_row(rig, registry):

@@ -5,8 +5,8 @@ from importlib import import_module
 from headrace.config import TopicConfig
 from headrace.decode.envelope.format import EnvelopeFormat
 from headrace.decode.format import Format
-from headrace.features.feature import FeatureSet, ReaderSchema
-from headrace.features.select import METADATA_TYPES
+from headrace.features.feature import TEXT_KEY, FeatureSet, LogicalType, ReaderSchema
+from headrace.features.select import METADATA_TYPES, is_text_from_kafka, key_features
 
 
 def typed_features(schema: ReaderSchema) -> FeatureSet:
@@ -14,7 +14,18 @@ def typed_features(schema: ReaderSchema) -> FeatureSet:
     config = TopicConfig.model_validate({"format": schema.format, "envelope": schema.envelope})
     available = load_format(config).reader(schema.text).features
     metadata = {source: each for source, each in METADATA_TYPES.items() if source not in available}
-    types = metadata | available.logical_types | schema.features.logical_types
+    if schema.key and schema.key != TEXT_KEY:
+        keys = load_format(
+            config.model_copy(update={"format": schema.key.format, "envelope": config.key_envelope})
+        )
+        available = FeatureSet([*available, *key_features(keys.reader(schema.key.text).features)])
+    texts = (each.source for each in schema.features if is_text_from_kafka(each, schema.key == TEXT_KEY))
+    types = (
+        dict.fromkeys(texts, LogicalType.TEXT)
+        | metadata
+        | available.logical_types
+        | schema.features.logical_types
+    )
     return schema.features.with_logical_types(types)
 
 

@@ -210,6 +210,7 @@ def test_a_null_payload_gives_no_row(envelope):
     sample = messages(*(to_json({"payload": payload, "schema": each}) for each, payload in pairs), b"null")
     decoded = decode(sample, **JSON, envelope=envelope)
     assert not decoded.faults and decoded.row_messages.tolist() == [2]
+    assert "payload is null" in details(decode(sample[:1], **JSON, envelope=envelope))[0]
 
 
 def test_damaged_wrappers_and_values():

@@ -13,7 +13,7 @@ from fastavro.utils import generate_many
 from headrace.config import TopicConfig
 from headrace.decode.formats import typed_features
 from headrace.decode.registry import Registry
-from headrace.decode.topic import TopicDecoder
+from headrace.decode.topic import SchemaOutgrown, TopicDecoder
 from headrace.errors import ConfigError
 from headrace.features.feature import FeatureSet, LogicalType, ReaderSchema
 from headrace.messages import Messages
@@ -98,6 +98,17 @@ def test_older_rows_read_as_connects_defaults():
     pinned = decoder_for(sample, **JSON, features={"include": ["id", "cdc-op"]}).reader
     features = decoder_for(**JSON).propose(pinned).features
     assert [features[name].default for name in ("price", "hundreds", "zoned_timestamp")] == [1.5, 300, 10**6]
+
+
+def test_columns_added_to_a_json_schema_keep_their_types(tmp_path):
+    schema = save(tmp_path, {"properties": {"id": {"type": "integer"}}, "required": ["id"]}, "row.json")
+    decoder = TopicDecoder("events", TopicConfig(**JSON, schema=schema, evolve=True), None, may_extend=True)
+    decoder.adopt(decoder.propose(None))
+    with pytest.raises(SchemaOutgrown) as outgrown:
+        decoder.decode(messages(CAPTURED[0]))
+    decoder.adopt(outgrown.value.proposed)
+    (row,) = decoder.decode(messages(CAPTURED[0])).batch.rows()
+    assert THING.items() <= row.items() and decoder.reader.features["date"].logical_type == LogicalType.DATE
 
 
 def test_connects_wrapper_around_rows_that_a_json_schema_describes(tmp_path):

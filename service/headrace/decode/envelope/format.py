@@ -7,7 +7,7 @@ from typing import Any, Self
 from headrace.config import Limits, TopicConfig
 from headrace.decode.envelope.changes import OP, ChangeDecoder
 from headrace.decode.envelope.dialect import Dialect, RowSchema
-from headrace.decode.envelope.unwrap import NO_SCHEMA
+from headrace.decode.envelope.unwrap import why_no_schema
 from headrace.decode.format import BodyDecoder, Format, Reader, SchemaSource
 from headrace.errors import Fault, OtherType, SchemaError
 from headrace.features.batch import Layout
@@ -59,7 +59,8 @@ class EnvelopeFormat:
 
     def infer(self, writer: SchemaSource | None, body: bytes | None) -> EnvelopeReader:
         if writer is None:
-            raise Fault(NO_SCHEMA.reason, NO_SCHEMA.detail)
+            fault = why_no_schema(body or b"")
+            raise Fault(fault.reason, fault.detail)  # A shared one would gather tracebacks.
         return EnvelopeReader(
             self._rows.infer(self._dialect.plain(writer), body), self._dialect, self._is_changes
         )

@@ -15,6 +15,7 @@ from headrace.decode.envelope.logical_types import (
     check_nano_time,
     make_plain,
     name_times,
+    only_type,
     paired_values,
     text_time_unit,
 )
@@ -33,7 +34,17 @@ from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.format import JsonReader
 from headrace.decode.json.json_schema import render_json_schema
 from headrace.decode.json.parsing import Conversion, ConvertedBodies
-from headrace.decode.types import Node, Record, Type, Union, decimal_of, features_of
+from headrace.decode.types import (
+    Field,
+    Node,
+    Record,
+    Type,
+    Union,
+    Untyped,
+    decimal_of,
+    descendants,
+    features_of,
+)
 from headrace.features.batch import Layout
 from headrace.features.feature import LogicalType
 
@@ -79,10 +90,20 @@ class _Written:
         """It uses up `schema`."""
         if not self._is_avro:
             return SchemaSource(msgspec.json.encode(render_json_schema(self.schema)).decode())
-        plain = make_plain(self.schema, kept)
-        if not isinstance(plain, Record | Union):  # Alone, it could be taken for a JSON Schema.
-            plain = Union([plain], [plain.kind])
-        return SchemaSource(render(plain, annotated=True))
+        return _in_avro(make_plain(self.schema, kept))
+
+
+def _in_avro(schema: Type) -> SchemaSource:
+    if not isinstance(schema, Record | Union):  # Alone, it could be taken for a JSON Schema.
+        schema = Union([schema], [schema.kind])
+    return SchemaSource(render(schema, annotated=True))
+
+
+def _fits_avro(part: Type | Field) -> bool:
+    """Whether a part of a JSON Schema gives the same features in Avro's language."""
+    if isinstance(part, Field):
+        return part.name.isprintable() and part.name != ""
+    return only_type(part) is not None if isinstance(part, Union) else not isinstance(part, Untyped)
 
 
 class JsonDialect:
@@ -96,10 +117,15 @@ class JsonDialect:
             return SchemaSource(text)
         documents = SchemaDocuments.from_paths(paths, self._config.message_type)
         if documents.is_avro:  # The documents leave out Connect's names.
-            schema = reader_file(read_schema_files(paths), self._config.message_type).schema
-        else:
-            schema = documents.parse()
-        return documents.describing(schema).source
+            return _in_avro(reader_file(read_schema_files(paths), self._config.message_type).schema)
+        schema = documents.parse()
+        if self._config.uses_registry or not all(map(_fits_avro, descendants(schema))):
+            return documents.describing(schema).source
+        # A JSON Schema has no words for the decimals, times and bytes that Connect's schemas may add to it.
+        for number, part in enumerate(descendants(schema)):
+            if isinstance(part, Record) and part is not schema:
+                part.full_name = f"Object{number}"
+        return _in_avro(schema)
 
     def plain(self, writer: SchemaSource) -> SchemaSource:
         return _Written(writer, self._is_changes).plain()

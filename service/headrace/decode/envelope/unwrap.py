@@ -14,7 +14,7 @@ from headrace.errors import Fault, Reason
 
 _NULL = b"null"
 
-NO_SCHEMA = Fault(
+_NO_SCHEMA = Fault(
     Reason.WRONG_FRAMING,
     "it does not carry Connect's `schema` beside its `payload`; set `schema` to a file that describes it",
 )
@@ -40,7 +40,7 @@ def unwrap_payloads(unframed: Unframed, config: TopicConfig) -> None:
     for message in np.flatnonzero(bodies.plans != SKIP).tolist():
         schema, payload = _split(data[starts[message] : ends[message]])
         if schema == _NULL and payload != _NULL and not config.schema_paths:
-            unframed.reject(message, _why_no_schema(payload))
+            unframed.reject(message, why_no_schema(payload))
             continue
         if (index := indexes.get(schema)) is None:
             index = indexes[schema] = unframed.index_of(_writer_key(schema))
@@ -64,9 +64,11 @@ def _writer_key(schema: bytes) -> WriterKey:
     return WriterKey("configured") if schema == _NULL else WriterKey("inline", b'{"schema":%b}' % schema)
 
 
-def _why_no_schema(body: bytes) -> Fault:
+def why_no_schema(body: bytes) -> Fault:
+    """The fault of a body that has no schema to be read with."""
     try:
-        parse_json(body)
+        if parse_json(body) is None:
+            return Fault(Reason.WRONG_TYPE, "its payload is null, so it holds no row")
     except Fault as fault:
         return fault.with_traceback(None)
-    return NO_SCHEMA
+    return _NO_SCHEMA
