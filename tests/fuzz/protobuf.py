@@ -10,16 +10,20 @@ from headrace.config import Limits, TopicConfig
 from headrace.decode.format import Bodies, SchemaSource
 from headrace.decode.framing.unframe import unframe
 from headrace.decode.protobuf.format import ProtobufFormat
-from headrace.errors import Fault, SchemaError
+from headrace.errors import Fault, IncompatibleSchema, SchemaError
 from headrace.features.batch import Layout
 from headrace.features.select import select_features
-from tests.decode.protobuf.generate import random_body, random_file
-from tests.decode.protobuf.reference import NoOpinion, Reference, decoded
+from tests.decode.protobuf.generate import random_body, random_file, version_of
+from tests.decode.protobuf.reference import NoOpinion, Reference, decoded, decoded_by
 from tests.decode.stored import stored_examples
 from tests.decode.support import exactly, messages, prefixed
 from tests.fuzz.mutate import mutated
 
 CONFIG = TopicConfig(format="protobuf")
+EVOLVING = TopicConfig(format="protobuf", evolve=True)
+WITH_OPT_IN = b"""syntax = "proto2"; import "confluent/type/decimal.proto";
+    message M0 { optional confluent.type.Decimal a = 1; extensions 2 to 9, 15 to max; reserved 10, 12 to 14; }
+    extend M0 { repeated confluent.type.Decimal b = 2; optional group G = 3 { optional M0 a = 1; } }"""
 # The library refuses a tag or a length of more than five bytes, even if its value is small.
 LONG_PADDED_VARINT = re.compile(rb"[\x80-\xff]{5}\x00")
 
@@ -33,6 +37,10 @@ def one_round(rng):
     for _ in range(3):
         try_descriptor(rng, file, good)
     try_framing(rng, good[0])
+    try_extending(
+        rng, [base64.b64encode(mutated(rng, version_of(rng, file).SerializeToString()))], file, good
+    )
+    try_extending(rng, [mutated(rng, WITH_OPT_IN), WITH_OPT_IN], file, good)
 
 
 def compare_bodies(bodies, file, reference, recursive):
@@ -65,6 +73,23 @@ def try_descriptor(rng, file, bodies):
         reader.defaults(())
         decoder = reader.decoder(Layout(select_features(reader.features, CONFIG.features)), Limits(), True)
         batch, faults, _ = decoder.decode(Bodies.join(bodies), [decoder.compile(sources[1])])
+        assert len(stored_examples(batch)) + len(faults) == len(bodies)
+
+
+def try_extending(rng, texts, file, bodies):
+    """Whatever two schemas make together loads again, needs neither of them again, and decodes."""
+    texts = [*texts, base64.b64encode(version_of(rng, file).SerializeToString())]
+    first, second = (SchemaSource(text.decode(errors="replace"), (), (0,)) for text in rng.sample(texts, 2))
+    format = ProtobufFormat(EVOLVING)
+    try:
+        extended = format.infer(first, None).extended(second)
+    except (SchemaError, Fault):
+        return
+    reader = format.reader(extended.text)
+    assert reader.features == extended.features and reader.extended(second) is reader
+    assert reader.defaults(()).keys() == set(reader.features.names)
+    with suppress(IncompatibleSchema):
+        batch, faults = decoded_by(reader, bodies, second, True)
         assert len(stored_examples(batch)) + len(faults) == len(bodies)
 
 

@@ -23,6 +23,7 @@ DEFAULTS = {
 DEFAULTS |= {"uint64": str(2**64 - 2), "sint32": "-9"}
 NUMBERS = [*range(1, 10), 15, 16, 2047, 2048, 2**29 - 1]
 UNUSED_NUMBERS = [10, 11, 300]
+RENAMED = "_renamed"
 SYMBOLS = [0, 1, 5, -2]
 TEXTS = [b"", b"a", b"b", "é☃".encode(), b"x" * 130]
 INTEGERS = [0, 1, 2, -1, 127, 128, 2**31 - 1, -(2**31), 2**32 - 1, 2**53 + 1, 2**63 - 1, -(2**63)]
@@ -80,7 +81,7 @@ def changed(rng, file):
             is_plain = not field.HasField("oneof_index") and field.type != Field.TYPE_GROUP
             match rng.randrange(6):
                 case 0 if is_plain and not field.type_name.endswith("Entry"):
-                    field.name += "_renamed"
+                    field.name += RENAMED
                 case 1 if is_plain and not field.type_name.endswith("Entry"):
                     message.field.remove(field)
                 case 2 if field.type == Field.TYPE_STRING:
@@ -90,6 +91,36 @@ def changed(rng, file):
         kind, label = rng.choice([Field.TYPE_SINT64, Field.TYPE_BYTES]), rng.choice(["OPTIONAL", "REPEATED"])
         message.field.add(name="added", number=UNUSED_NUMBERS[0], type=kind, label=f"LABEL_{label}")
     return file
+
+
+def version_of(rng, file):
+    """Some fields are left out, renamed or made optional, so two versions differ in both directions."""
+    file = copy.deepcopy(file)
+    for message in file.message_type:
+        for field in list(message.field):
+            is_plain = field.type != Field.TYPE_GROUP and not field.type_name.endswith("Entry")
+            is_implicit = field.label == Field.LABEL_OPTIONAL and not field.HasField("oneof_index")
+            match rng.randrange(6):
+                case 0 | 1 if len(message.field) > 1:
+                    message.field.remove(field)
+                    if rng.random() < 0.3:
+                        message.reserved_range.add(start=field.number, end=field.number + 1)
+                case 2 if is_plain:
+                    field.name += RENAMED
+                case 3 if is_implicit and file.syntax == "proto3":
+                    field.proto3_optional, field.oneof_index = True, len(message.oneof_decl)
+                    message.oneof_decl.add(name=f"_{field.name}")
+        _remove_empty_oneofs(message)
+    return file
+
+
+def _remove_empty_oneofs(message):
+    members = [field for field in message.field if field.HasField("oneof_index")]
+    used = sorted({field.oneof_index for field in members})
+    for index in sorted(set(range(len(message.oneof_decl))) - set(used), reverse=True):
+        del message.oneof_decl[index]
+    for field in members:
+        field.oneof_index = used.index(field.oneof_index)
 
 
 def varint(number, padding=0):

@@ -137,13 +137,28 @@ def _loosened(file):
     return file
 
 
-def decoded(bodies, reader_file, writer_file, **features):
-    """Headrace's reading of M0, with no framing in between. Return the batch, and faults by index."""
-    read, written = ProtoFiles([reader_file]), ProtoFiles([writer_file])
-    reader = ProtobufReader(read, read.by_name("M0"))
+def reader_of(file, evolves=False):
+    files = ProtoFiles([file])
+    return ProtobufReader(files, files.by_name("M0"), evolves=evolves)
+
+
+def source_of(file):
+    files = ProtoFiles([file])
+    return files.source(files.by_name("M0"))
+
+
+def selected(reader, **features):
     config = TopicConfig(features={"doubles": "float64", **features})
-    decoder = reader.decoder(Layout(select_features(reader.features, config.features)), Limits(), False)
-    plan = decoder.compile(written.source(written.by_name("M0")))
-    batch, faults, count = decoder.decode(Bodies.join(bodies), [plan])
+    return select_features(reader.features, config.features, reader.features)
+
+
+def decoded_by(reader, bodies, writer, inferred, **features):
+    """Headrace's reading, with no framing in between. Return the batch, and faults by index."""
+    decoder = reader.decoder(Layout(selected(reader, **features)), Limits(), inferred)
+    batch, faults, count = decoder.decode(Bodies.join(bodies), [decoder.compile(writer)])
     assert count == len(bodies)
     return batch, faults
+
+
+def decoded(bodies, reader_file, writer_file, **features):
+    return decoded_by(reader_of(reader_file), bodies, source_of(writer_file), False, **features)

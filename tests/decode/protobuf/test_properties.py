@@ -1,9 +1,13 @@
 import random
 
+import numpy as np
 import pytest
 
-from tests.decode.protobuf.generate import changed, random_body, random_file
-from tests.decode.protobuf.reference import Reference, decoded
+from headrace.decode.protobuf.format import ProtobufReader
+from headrace.features.evolve import extend, with_defaults
+from tests.decode.evolving import upgraded
+from tests.decode.protobuf.generate import RENAMED, changed, random_body, random_file, version_of
+from tests.decode.protobuf.reference import Reference, decoded, decoded_by, reader_of, selected, source_of
 from tests.decode.stored import through_tensorflow
 from tests.decode.support import exactly
 
@@ -57,3 +61,52 @@ def test_tensorflow_reads_the_same_values(tmp_path):
         file = random_file(rng)
         batch, _ = decoded(bodies_for(rng, file), file, file)
         assert exactly(through_tensorflow(batch, tmp_path)) == exactly(batch.rows())
+
+
+def union_of(versions):
+    """The reader that has met each of them, as a dataset would load it."""
+    reader = reader_of(versions[0], evolves=True)
+    for writer in map(source_of, [*versions, *versions]):
+        extended = reader.extended(writer)
+        assert extended.extended(writer) is extended.extended(extended.source) is extended
+        assert (extended is reader) == (extended.features == reader.features)
+        for old in reader.features:
+            new = extended.features[old.name]
+            assert (new.dtype, [each.name for each in new.levels]) == (
+                old.dtype,
+                [each.name for each in old.levels],
+            )
+            assert extended.features.masks_around(new) >= reader.features.masks_around(old)
+        reader = ProtobufReader.from_text(extended.text, evolves=True)
+        assert (reader.features, reader.text) == (extended.features, extended.text)
+    return reader
+
+
+def test_an_evolved_reader_gives_all_that_each_writers_own_class_does():
+    for rng in map(random.Random, range(4000, 4060)):
+        file = random_file(rng)
+        versions = [version_of(rng, file) for _ in range(3)]
+        reader = union_of(versions)
+        names = {name.replace(RENAMED, ""): name for name in reader.features.names}
+        for version in versions:
+            bodies, reference = bodies_for(rng, version), Reference(version)
+            batch, faults = decoded_by(reader, bodies, source_of(version), True)
+            expected = list(map(reference.features, bodies))
+            written = {names[name.replace(RENAMED, "")]: name for name in expected[0]}
+            rows = [{name: row[read] for read, name in written.items()} for row in batch.rows()]
+            assert not faults and exactly(map(reference.comparable, rows)) == exactly(expected)
+            for mask in (each for each in batch.features if each.is_mask and each.name not in written):
+                has_field = mask.name.removesuffix("-present") in written
+                assert np.array_equal(batch.cells(mask.name), ~batch.nulls(mask) & has_field)
+
+
+def test_older_shards_read_as_their_messages_would_now():
+    for rng in map(random.Random, range(5000, 5080)):
+        file = random_file(rng)
+        first, second = version_of(rng, file), version_of(rng, file)
+        old = reader_of(first, evolves=True)
+        new, bodies = old.extended(source_of(second)), bodies_for(rng, first)
+        had = selected(old)
+        features = extend(had, with_defaults(selected(new), new.defaults(had.names), had), evolves=True)
+        stored, now = (decoded_by(reader, bodies, source_of(first), True)[0] for reader in (old, new))
+        assert exactly(upgraded(stored, [had, features]).rows()) == exactly(now.rows())
