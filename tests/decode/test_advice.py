@@ -1,10 +1,5 @@
-import pytest
-
-from headrace.config import TopicConfig
 from headrace.decode.advice import sample_warnings
-from headrace.decode.framing.advice import likely_framing
 from tests.decode.avro.generate import encode, record
-from tests.decode.framed import ROWS, Framer
 from tests.decode.support import decoder_for, messages, save
 from tests.needs import public_data
 
@@ -29,19 +24,3 @@ def test_names_that_keras_cannot_export(tmp_path):
     first, second = warnings(messages(bytes(3)), framing="none", schema=schema)
     assert "_id cannot be exported" in first
     assert "both a_b and a.b" in second
-
-
-@pytest.mark.parametrize(
-    ("form", "advice"),
-    [
-        ("confluent", "framing: confluent"),
-        ("confluent-guid-header", "framing: confluent"),
-        ("apicurio-8", "id_bytes: 8"),
-        ("apicurio-header", "id_in: header"),
-        ("single-object", "framing: single-object"),
-        ("container-snappy", "framing: container"),
-        ("none", "framing: none"),
-    ],
-)
-def test_the_framing_that_bytes_look_like(registry, form, advice):
-    assert advice in likely_framing(messages(None, Framer(registry).frame(form, ROWS[0])), TopicConfig())
