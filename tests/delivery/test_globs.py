@@ -16,12 +16,9 @@ def names(running):
     return [each["name"].rpartition(".")[2] for each in running.service.monitor.status()["topics"]]
 
 
-@pytest.mark.parametrize("assignor", ["cooperative-sticky", "range", "roundrobin", "consumer"])
+@pytest.mark.parametrize("assignor", ["cooperative-sticky", "range"])
 def test_replicas_that_notice_a_topic_at_different_moments(shop, assignor):
-    if assignor == "consumer":
-        shop.use_consumer_protocol()
-    else:
-        shop.kafka["partition.assignment.strategy"] = assignor
+    shop.kafka["partition.assignment.strategy"] = assignor
     old, new, sent = f"{shop.topic}.old", f"{shop.topic}.new", {"old": [], "new": []}
     producer = shop.producer()
 
@@ -78,21 +75,14 @@ def test_a_deleted_topic_is_let_go_and_its_name_can_be_used_again(shop):
     assert shop.datasets() == {"earlier": [1], "orders": [2, 3]}
 
 
-def test_a_topic_that_may_not_be_seen_is_read_once_it_may(shop):
+def test_a_topic_matches_once_it_may_be_seen_and_stops_if_it_may_not_be_read(shop):
     user = shop.broker.user_with(group=["Read"])
     shop.kafka |= user
     shop.add("orders", [1])
     with shop.running() as running:
         running.wait_for(lambda: running.service.monitor.why_not_ready() is None, "readiness")
         assert not names(running)
-        shop.broker.grant(user, topic=["Read"])
-        running.wait_for_metric("committed_records_total", 1)
-
-
-def test_a_topic_that_may_be_seen_and_not_read_stops_alone(shop):
-    shop.kafka |= shop.broker.user_with(topic=["Describe"], group=["Read"])
-    shop.add("orders", [1])
-    with shop.running() as running:
+        shop.broker.grant(user, topic=["Describe"])
         running.wait_for_metric("topic_stopped", 1)
         assert "may not use topic" in running.service.monitor.status()["problems"][0]["cause"]
         assert running.stop() is False

@@ -39,8 +39,11 @@ def feed(config: Config, count: int | None, stop: threading.Event) -> int:
     entry, settings = config.entry_for(topic), config.topic(topic)
     if settings.format != "avro":
         raise ConfigError(f"topics.{entry}.format: the demo's messages are Avro")
-    if not settings.uses_registry and settings.framing != "container":
-        raise ConfigError(f"topics.{entry}.framing: the demo needs one that tells readers its schema")
+    if settings.framing not in ("confluent", "apicurio", "container"):
+        raise ConfigError(
+            f"topics.{entry}.framing: the demo needs one that tells readers its schema: "
+            "confluent, apicurio or container"
+        )
     with Cluster(config.kafka) as cluster:
         try:
             cluster.topic(topic)

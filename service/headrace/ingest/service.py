@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from headrace.config import Config
 from headrace.decode.registry import open_registry
@@ -27,6 +28,7 @@ from headrace.kafka.properties import group_id
 from headrace.monitor.monitor import Monitor
 from headrace.monitor.server import serve
 from headrace.retry import Clock
+from headrace.shards.first_matches import first_matches
 from headrace.shards.writer.dataset import DatasetWriter
 from headrace.sink import Sink
 
@@ -100,7 +102,7 @@ class Service:
             cleanup.callback(lambda: self._wait_for_broker(watch.close(), offsets.close()))
             topics = TopicSet(watch, context)
             cleanup.callback(topics.close)
-            topics.open_first()
+            topics.open_first(partial(first_matches, config.required_output()))
             self._stopped_topics.raise_if_all()
             member = Member(
                 config, topics.open, offsets, context.outages, self.monitor, self._stopping, self._clock

@@ -3,14 +3,13 @@
 import logging
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from headrace.config import TopicConfig
 from headrace.decode.formats import load_format
 from headrace.errors import AccessDenied, ConfigError, HeadraceError, Outage, SchemaError
 from headrace.executors import WorkerPool
-from headrace.ingest.first_matches import first_matches
 from headrace.ingest.member import Member
 from headrace.ingest.outages import BackgroundRetry
 from headrace.ingest.topic import ServiceContext, Topic
@@ -20,6 +19,9 @@ from headrace.kafka.errors import TopicDenied
 _OPENING_THREADS = 2
 # Each change of subscription is a rebalance, so a topic waits this long for others that are being opened.
 _GATHER_SECONDS = 2
+
+FirstMatches = Callable[[str, list[str]], list[str]]
+"""From a glob and the topics that it matches now, to those that it matched when first run. It blocks."""
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class TopicSet:
     def has_topic_to_read(self) -> bool:
         return not all(topic.is_stopped for topic in self.open.values())
 
-    def open_first(self) -> None:
+    def open_first(self, first_matches: FirstMatches) -> None:
         """Open the topics that are named, and those that match now."""
         for glob in self._config.topic_globs:
             check_schema_files(glob, self._config.topics[glob])
@@ -63,7 +65,8 @@ class TopicSet:
             self._open_at_start(name)
         matches = self._watch.wait_for_matches()
         for glob in self._config.topic_globs:
-            self._begin_glob(glob, [name for name in matches if self._config.entry_for(name) == glob])
+            own = [name for name in matches if self._config.entry_for(name) == glob]
+            self._begin_glob(glob, own, first_matches)
         for name in sorted(matches):
             self._add(name)
         for name in sorted(matches):
@@ -95,12 +98,11 @@ class TopicSet:
         for topic in [*self.open.values(), *self._held_back.values(), *self._opened.copy().values()]:
             topic.sink.close()
 
-    def _begin_glob(self, glob: str, matches: list[str]) -> None:
+    def _begin_glob(self, glob: str, matches: list[str], first_matches: FirstMatches) -> None:
         if not matches:
             logger.warning("No topic matches %s yet", glob)
         if self._config.topics[glob].start == "latest":
-            remember = partial(first_matches, self._config.required_output(), glob, matches)
-            self._first_matches.update(self._context.outages.retry(remember))
+            self._first_matches.update(self._context.outages.retry(partial(first_matches, glob, matches)))
 
     def _add(self, name: str) -> None:
         logger.info("Topic %s matches %s", name, self._config.entry_for(name))

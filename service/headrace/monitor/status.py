@@ -244,7 +244,7 @@ def _topic_problems(name: str, topic: TopicState) -> Iterator[Problem]:
     if dropped := topic.dropped_fields:
         names = ", ".join(dropped[:_FIELDS_SHOWN]) + (" and more" if len(dropped) > _FIELDS_SHOWN else "")
         remedy = (
-            "The log says why `evolve` has not added them."
+            "`evolve` could not make features of them."
             if config.evolve
             else "To keep new fields, set `evolve: true`, or add them to the topic's `schema`."
         )
