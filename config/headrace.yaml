@@ -23,7 +23,8 @@ topics:
   # `headrace demo --send-to config/headrace.yaml` fills this topic. Every key under it is optional.
   vehicles:
     format: avro # avro | protobuf | json | example
-    framing: confluent # confluent | apicurio | single-object | container | none
+    framing: confluent # confluent | apicurio | glue | single-object | container | length-prefixed | none
+    evolve: true # add features as the producers add fields
     start: earliest # earliest | latest | a time such as 2026-01-31T12:00:00Z
     on_error: dead-letter # dead-letter | skip | stop
     features:

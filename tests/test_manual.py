@@ -44,9 +44,13 @@ def test_python_examples(page):
 
 
 def test_yaml_examples():
-    (least,), (features,) = examples("docs/configuration.md", "yaml"), examples("docs/features.md", "yaml")
+    (least,), (features, key) = examples("docs/configuration.md", "yaml"), examples("docs/features.md", "yaml")
     assert list(load_config(yaml.safe_load(least)).topics) == ["car-sensors"]
     assert FeaturesConfig(**yaml.safe_load(features)["features"]).overrides["speed"].fill == -1
+    assert TopicConfig(**yaml.safe_load(key)).for_keys().framing == "confluent"
+    for example in examples("docs/schema-changes.md", "yaml"):
+        (topic,) = load_config(yaml.safe_load(least) | yaml.safe_load(example)).topics.values()
+        assert topic.evolve or topic.other_types
 
 
 @pytest.mark.parametrize(("heading", "model"), [("The service", Config), ("A topic", TopicConfig)])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from headrace.features.feature import Feature, LogicalType
+from headrace.features.feature import _NOT_STORED, Feature, LogicalType
 from headrace.features.statistics.kernel import BINS
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.dataset import Dataset
@@ -43,7 +43,7 @@ FIELDS = {
     "Summaries": set(Summary.__struct_fields__),
     "Statistics": set(Statistics().to_json()),
     "Features files": set(FeaturesFile.__struct_fields__),
-    "A feature": {field.name for field in dataclasses.fields(Feature)} - {"logical_type"},
+    "A feature": {field.name for field in dataclasses.fields(Feature)} - _NOT_STORED.keys(),
     "The times file": set(TimeTypes.__struct_fields__),
     "The begun file": set(Begun.__struct_fields__),
 }

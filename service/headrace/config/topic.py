@@ -137,6 +137,11 @@ class TopicConfig(Section):
         """The settings for values and, if keys have a schema, those for keys."""
         return (self, keys) if (keys := self.for_keys()) else (self,)
 
+    @property
+    def key_envelope(self) -> Literal["none", "connect"]:
+        """Debezium's keys are not change events, but they too are written by Connect."""
+        return "none" if self.envelope == "none" else "connect"
+
     def schema_digests(self) -> list[str]:
         """Of each file in `schema`, and then in `key.schema`."""
         paths = [path for part in self.parts for path in part.schema_paths]
@@ -157,7 +162,7 @@ class TopicConfig(Section):
             message_type=key.message_type,
             apicurio=self.apicurio,
             evolve=self.evolve,
-            envelope="none" if self.envelope == "none" else "connect",
+            envelope=self.key_envelope,
             limits=self.limits,
         )
 

@@ -197,14 +197,19 @@ def _nullable(schema: Type, first: bool) -> Type:
 
 
 def new_fields(node: Node, existing: Collection[str]) -> Iterator[tuple[Field, Node]]:
-    """The outermost fields that give no existing feature. Each node is outside every array and mask."""
-    for _, branch, _ in node.branches():
-        if branch.path.dotted and not _holds_any(branch, existing):
+    """The outermost fields that give no existing feature. Each node is outside every array and mask.
+
+    A record that is always there, and has no default of its own, stands for its fields.
+    """
+    for _, branch, mask in node.branches():
+        is_always_there = mask is None and isinstance(branch.type, Record)
+        if not (is_always_there or (mask and mask.name in existing) or _holds_any(branch, existing)):
             continue
         if isinstance(branch.type, Array | Map):
             yield from new_fields(branch.items(), existing)
         for field in branch.fields:
-            if _holds_any(child := branch.child(field), existing):
+            child = branch.child(field)
+            if _holds_any(child, existing) or (child.is_expanded_record and field.default is NO_DEFAULT):
                 yield from new_fields(child, existing)
             else:
                 yield field, child._replace(path=replace(child.path, levels=(), mask=None))

@@ -12,27 +12,10 @@ from headrace.decode.format import Reader, UnknownFields, null_default
 from headrace.decode.writers import SchemaOrigin
 from headrace.errors import Fault
 from headrace.features.batch import Batch, Decoded, Layout
-from headrace.features.feature import Feature, FeatureSet, Level
+from headrace.features.feature import Feature, FeatureSet
 from headrace.features.gather import gather, join_columns, reorder
-from headrace.features.select import KEY_MASK, KEY_PREFIX
+from headrace.features.select import KEY_MASK, KEY_PREFIX, key_features
 from headrace.messages import Messages
-
-
-def key_features(available: FeatureSet) -> FeatureSet:
-    """A key schema's features under `kafka-key.`, and under the mask that says whether there is a key."""
-
-    def masked(mask: str | None, is_outermost: bool) -> str | None:
-        return KEY_PREFIX + mask if mask else KEY_MASK.name if is_outermost else None
-
-    def inside(feature: Feature) -> Feature:
-        levels = tuple(
-            Level(KEY_PREFIX + level.name, KEY_PREFIX + level.source, masked(level.mask, depth == 0))
-            for depth, level in enumerate(feature.levels)
-        )
-        name, mask = KEY_PREFIX + feature.name, masked(feature.mask, not levels)
-        return replace(feature, name=name, source=name, levels=levels, mask=mask)
-
-    return FeatureSet([KEY_MASK, *map(inside, available)])
 
 
 def key_defaults(reader: Reader, existing: Collection[str]) -> dict[str, Any]:

@@ -22,14 +22,14 @@ from headrace.decode.format import (
     schema_fault,
 )
 from headrace.decode.framing.unframe import unframe
-from headrace.decode.keys import KeyedDecoder, key_defaults, key_fault, key_features, keys_as_values
+from headrace.decode.keys import KeyedDecoder, key_defaults, key_fault, keys_as_values
 from headrace.decode.registry import Registry
 from headrace.decode.writers import WriterSummary
 from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPending
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.evolve import extend, with_defaults
-from headrace.features.feature import FeatureSet, ReaderSchema, SchemaText
-from headrace.features.select import is_from_kafka, left_out, select_features
+from headrace.features.feature import TEXT_KEY, FeatureSet, ReaderSchema, SchemaText
+from headrace.features.select import is_from_kafka, key_features, left_out, select_features
 from headrace.messages import NO_MESSAGES, Messages
 
 Decoder = BatchDecoder | KeyedDecoder
@@ -171,16 +171,12 @@ class TopicDecoder:
         return choice.inferred or self.config.evolve
 
     def _load(self, schema: ReaderSchema) -> tuple[Choice, Choice | None]:
-        return self._values.load(schema.value), self._keys.load(
-            schema.key
-        ) if self._keys and schema.key else None
+        key = self._keys.load(schema.key) if self._keys and schema.key else None
+        return self._values.load(schema.value), key
 
     def _describe(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> ReaderSchema:
-        config, available, had = (
-            self.config,
-            _available(value, key),
-            pinned.features if pinned else FeatureSet(()),
-        )
+        config, available = self.config, _available(value, key)
+        had = pinned.features if pinned else FeatureSet(())
         opted_in = available if config.evolve else {feature.source for feature in had}
         has_text_key = config.key is not None and config.key.format == "string"
         try:
@@ -197,11 +193,9 @@ class TopicDecoder:
             for each in had
             if each.source not in selected and (each.source in available or is_from_kafka(each))
         )
-        key_text = (
-            SchemaText(self._keys.config.format, key.reader.text, key.inferred)
-            if self._keys and key
-            else None
-        )
+        key_text = TEXT_KEY if has_text_key else None
+        if self._keys and key:
+            key_text = SchemaText(self._keys.config.format, key.reader.text, key.inferred)
         return ReaderSchema(
             config.format, value.reader.text, value.inferred, features, config.envelope, key_text, excluded
         )

@@ -90,11 +90,9 @@ def _check_addition(new: Feature, current_arrays: set[str], evolves: bool) -> No
             "`evolve: true` does. Set that, exclude the feature, or write to a new output.path"
         )
     if new.default is None:
-        remedy = (
-            "Take it out of the settings"
-            if is_from_kafka(new)
-            else "Give its field a default in `schema`, exclude it"
-        )
+        remedy = f"{'Make its field nullable' if evolves else 'Give its field a default'} in `schema`, exclude it"
+        if is_from_kafka(new):
+            remedy = "Take it out of the settings"
         raise ConfigError(
             f"the feature {new.name!r} is new, and has no default for older shards to be read with. "
             f"{remedy}, or write to a new output.path"

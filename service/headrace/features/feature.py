@@ -244,6 +244,9 @@ class SchemaText:
     inferred: bool
 
 
+TEXT_KEY = SchemaText("string", "", inferred=False)
+
+
 @dataclass(frozen=True)
 class ReaderSchema:
     """What a dataset pins."""

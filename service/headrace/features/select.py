@@ -29,6 +29,27 @@ def is_from_kafka(feature: Feature) -> bool:
     return feature.source in _METADATA or feature.source.startswith((KEY_PREFIX, HEADER_PREFIX))
 
 
+def is_text_from_kafka(feature: Feature, has_text_key: bool) -> bool:
+    return feature.source.startswith(HEADER_PREFIX) or (has_text_key and feature.source == _KEY.name)
+
+
+def key_features(available: FeatureSet) -> FeatureSet:
+    """A key schema's features under `kafka-key.`, and under the mask that says whether there is a key."""
+
+    def masked(mask: str | None, is_outermost: bool) -> str | None:
+        return KEY_PREFIX + mask if mask else KEY_MASK.name if is_outermost else None
+
+    def inside(feature: Feature) -> Feature:
+        levels = tuple(
+            Level(KEY_PREFIX + level.name, KEY_PREFIX + level.source, masked(level.mask, depth == 0))
+            for depth, level in enumerate(feature.levels)
+        )
+        name, mask = KEY_PREFIX + feature.name, masked(feature.mask, not levels)
+        return replace(feature, name=name, source=name, levels=levels, mask=mask)
+
+    return FeatureSet([KEY_MASK, *map(inside, available)])
+
+
 def select_features(
     available: FeatureSet, config: FeaturesConfig, opted_in: Container[str] = (), has_text_key: bool = False
 ) -> FeatureSet:

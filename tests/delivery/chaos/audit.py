@@ -62,6 +62,20 @@ def audit(store, topic, sent, source):
     return count
 
 
+def audit_added_fields(store, topic, versions):
+    """Each schema's own field has a value in just the rows of that schema."""
+    location, options = f"{store.output['path']}/{topic}", store.output.get("options")
+    batches = headrace.read_shards(location, options=options, features=["id", "added_*"], batch_size=50_000)
+    for batch in batches:
+        ids = batch["id"]
+        row_versions = np.frombuffer(versions, np.int64)[ids]
+        assert {f"added_{each}" for each in np.unique(row_versions)} <= batch.keys()
+        for name in (each for each in batch if each.startswith("added_") and not each.endswith("-present")):
+            is_own = row_versions == int(name.removeprefix("added_"))
+            assert np.array_equal(batch[f"{name}-present"], is_own), name
+            assert np.array_equal(batch[name], np.where(is_own, ids, 0)), name
+
+
 def source_columns():
     """Straight from the CSV file, and not from the messages. Its time and car are not in the schema."""
     table = np.genfromtxt(public_data(SOURCE), delimiter=",", names=True, dtype=None, encoding="utf-8")
@@ -74,7 +88,7 @@ def source_columns():
 
 def _read_columns(shards, dtypes):
     if shards[0].suffix == ".parquet":
-        table = pq.read_table(shards)
+        table = pq.read_table(shards, columns=list(dtypes))
         return {name: table[name].to_numpy() for name in dtypes}
 
     import tensorflow as tf

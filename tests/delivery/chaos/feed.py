@@ -2,6 +2,7 @@
 
 import json
 import threading
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Producer
@@ -43,7 +44,9 @@ class Feed:
         public_data(SOURCE)
         self.topic, self.sent = topic, 0
         self._registry, self._workload = registry, car_sensor()
-        self._due = 0
+        self.versions = array("q")
+        """Of each message's schema."""
+        self._due, self._schema = 0, (-1, b"")
         self._ending = threading.Event()
         self._failures = []
         self._producer = Producer(kafka.properties | _PRODUCER | {"on_delivery": self._note_failure})
@@ -72,10 +75,14 @@ class Feed:
         self._due = total
 
     def change_schema(self):
-        """Only the id changes, but a replica must ask the registry before it can go on."""
-        schema = json.loads(self._workload.schemas[0]) | {"doc": f"From message {self.sent}"}
-        schema["fields"].insert(0, {"name": "id", "type": "long"})
-        self._prefix = b"\0" + self._registry.register(f"{self.topic}-value", json.dumps(schema)).to_bytes(4)
+        """Drop the last schema's own field and add another, which holds the message's number.
+
+        A replica must ask the registry and extend the dataset before it can go on.
+        """
+        schema, version = json.loads(self._workload.schemas[0]), self._schema[0] + 1
+        schema["fields"][:0] = [{"name": name, "type": "long"} for name in ("id", f"added_{version}")]
+        schema_id = self._registry.register(f"{self.topic}-value", json.dumps(schema))
+        self._schema = version, b"\0" + schema_id.to_bytes(4)
 
     def assert_sending(self):
         if self._sending.done():
@@ -93,10 +100,12 @@ class Feed:
         self._producer.poll(0)
 
     def _value(self, number):
+        version, prefix = self._schema
+        self.versions.append(version)
         if is_tombstone(number):
             return None
         rows = self._workload.bodies
-        whole = self._prefix + _avro_long(number) + rows[number % len(rows)]
+        whole = prefix + _avro_long(number) * 2 + rows[number % len(rows)]
         return whole[:-1] if is_bad(number) else whole
 
     def _note_failure(self, error, _):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import yaml
 
 from headrace.shards.dataset import Dataset
-from tests.delivery.chaos.audit import Count, audit, source_columns
+from tests.delivery.chaos.audit import Count, audit, audit_added_fields, source_columns
 from tests.delivery.chaos.faults import ClusterFaults, Faults
 from tests.delivery.chaos.feed import PARTITIONS, Feed
 from tests.delivery.chaos.fleet import Fleet
@@ -46,7 +46,7 @@ def run_trial(
         "output": store.output | {"roll": {"records": 1000, "age": "1s"}},
         "http": {"port": 0},
         "shutdown_timeout": "60s",
-        "topics": [name],
+        "topics": {name: {"evolve": True}},
     }
     config = folder / "config.yaml"
     config.write_text(yaml.safe_dump(settings))
@@ -63,6 +63,7 @@ def run_trial(
                 feed.allow(records * number // faults)
                 fleet.wait_for_busy_replicas()
                 on_fault(fault)
+                feed.change_schema()
                 kinds[fault]()
                 # So no commit that met this fault is still under way, which a SIGTERM would rightly report.
                 fleet.wait_for_new_messages()
@@ -76,6 +77,7 @@ def run_trial(
 
     assert not seen - store.visible(name).items(), "a visible file changed or went away"
     count = audit(store, name, feed.sent, source_columns())
+    audit_added_fields(store, name, feed.versions)
     return Outcome(count, dealt, fleet.count("Partitions lost"), fleet.count("; recovering"))
 
 

@@ -48,7 +48,8 @@ class CacheFolder:
         if not isinstance(folder, str | os.PathLike) or not folder or "://" in str(folder):
             raise ConfigError(f'cache: expected "memory" or a local folder, not {folder!r}')
         self._folder, self._topic = Path(folder).expanduser().absolute(), topic_range.topic.name
-        self._range_key, self._has_registry = _range_key(config, topic_range), bool(config.schema_registry)
+        self._range_key = _range_key(config, topic_range)
+        self._has_registry = any(each.uses_registry for each in config.topic(self._topic).parts)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -153,6 +154,7 @@ def _range_key(config: Config, topic_range: TopicRange) -> list[Any]:
         settings.model_dump(mode="json", exclude=_NOT_IN_KEY, exclude_defaults=True),
         settings.schema_digests(),
         *_registry_addresses(config),
+        *{config.aws.glue_registry for each in settings.parts if each.framing == "glue"},
     ]
 
 
