@@ -15,9 +15,9 @@ from headrace.ingest.topic import Topic
 from headrace.ingest.writer import State
 from headrace.kafka import group
 from headrace.kafka.errors import InstanceIdInUse, NoSuchGroup, TopicDenied
+from headrace.kafka.group import GroupConsumer
 from headrace.kafka.messages import Key
 from headrace.kafka.properties import group_id
-from headrace.kafka.subscription import Subscriber
 from headrace.monitor.monitor import Monitor
 from headrace.monitor.state import Rebalance
 from headrace.retry import Clock
@@ -166,8 +166,8 @@ class Member:
                 partition = Partition(topic, index, topic.sink, self._offsets, self._outages, self._clock)
                 self.partitions[name, index] = partition
 
-    def _join(self) -> Subscriber:
-        return Subscriber(self._properties, self._group, self._subscription, self, self._end_offset)
+    def _join(self) -> GroupConsumer:
+        return GroupConsumer(self._properties, self._group, self._subscription, self, self._end_offset)
 
     def _rejoin(self) -> None:
         self.on_lost([*self.partitions, *self._unopened])

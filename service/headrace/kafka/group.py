@@ -90,7 +90,8 @@ class GroupConsumer:
         end_offset: Callable[[Key], int],
     ) -> None:
         """`end_offset` gives a partition's last known end, or 0."""
-        self._group, self._topics, self._end_offset = group, topics, end_offset
+        self._group, self._listener, self._end_offset = group, listener, end_offset
+        self._topics: list[str] = []
         self._errors = ClientErrors()
         self._consumer = open_member(properties, group, self._errors)
         self._fetch_size = FetchSize(self._consumer, properties)
@@ -100,11 +101,23 @@ class GroupConsumer:
         self._paused: set[Key] = set()
         self._reassign_at: dict[Key, float] = {}
         """For partitions in which the consumer cannot seek."""
+        self.subscribe(topics)
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        """Replace the topics, which makes the group rebalance. With none, it leaves the group.
+
+        They are names, since a pattern would bring partitions before their topic has been opened.
+        """
+        # Messages of a topic that is dropped can arrive until its partitions are revoked.
+        self._topics = list(dict.fromkeys([*self._topics, *topics]))
+        if not topics:
+            self._consumer.unsubscribe()
+            return
         self._consumer.subscribe(
             list(topics),
-            on_assign=lambda _, partitions: listener.on_assign(_keys(partitions)),
-            on_revoke=lambda _, partitions: listener.on_revoke(_keys(partitions)),
-            on_lost=lambda _, partitions: listener.on_lost(_keys(partitions)),
+            on_assign=lambda _, partitions: self._listener.on_assign(_keys(partitions)),
+            on_revoke=lambda _, partitions: self._listener.on_revoke(_keys(partitions)),
+            on_lost=lambda _, partitions: self._listener.on_lost(_keys(partitions)),
         )
 
     def poll(self, max_messages: int, timeout_seconds: float) -> list[Event]:

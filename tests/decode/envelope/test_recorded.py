@@ -20,7 +20,7 @@ from headrace.messages import Messages
 from tests.decode.avro.generate import encode, record
 from tests.decode.envelope.tables import numeric
 from tests.decode.support import decode, decoder_for, messages, prefixed, save
-from tests.needs import public_data
+from tests.needs import ROOT, public_data
 
 CAPTURED = (Path(__file__).parent / "captured.jsonl").read_bytes().splitlines()
 JSON = {"format": "json", "framing": "none", "envelope": "debezium"}
@@ -112,7 +112,7 @@ def test_columns_added_to_a_json_schema_keep_their_types(tmp_path):
 
 
 def test_connects_wrapper_around_rows_that_a_json_schema_describes(tmp_path):
-    case = json.loads((public_data("../cases/topics/json_connect_envelope.json")).read_text())
+    case = json.loads((ROOT / "tests/decode/cases/json_connect_envelope.json").read_text())
     (tmp_path / "s.json").write_text(case["schema"]["s.json"])
     sample = messages(*(each["text"].encode() for each in case["messages"]))
     for settings in ({"schema": tmp_path / "s.json"}, {"schema": ()}):
