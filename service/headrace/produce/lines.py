@@ -71,7 +71,7 @@ def _for_example(reader: ExampleReader) -> LineEncoder:
 
 def _for_json(reader: JsonReader) -> LineEncoder:
     def encode(line: bytes) -> bytes:
-        reader.check(parse_json(line))
+        reader.check(line)
         return line.strip()
 
     schema_type = "AVRO" if reader.documents.is_avro else "JSON"

@@ -98,6 +98,8 @@ class ColumnBuffer:
     """By row. The columns are of no use if there is one."""
     extra_keys: dict[str, int] = field(default_factory=dict)
     """Keys that the schema lacks, each with the first row that has it."""
+    unknown_keys: dict[int, set[str]] = field(default_factory=dict)
+    """By row, those of them that are not null."""
 
     def put(self, name: str, items: Items, cells: NDArray[Any]) -> None:
         self.columns[name] = Column(items.scatter(cells), items.row_splits)
@@ -277,6 +279,9 @@ def _default_bytes(default: Any) -> int:
 
 def _note_extra_keys(items: Items, known: Collection[str], path: FieldPath, buffer: ColumnBuffer) -> None:
     extra = set().union(*items.values).difference(known)
+    for index, record in enumerate(items.values):
+        if names := {path.qualify(key) for key in extra.intersection(record) if record[key] is not None}:
+            buffer.unknown_keys.setdefault(items.row_of(index), set()).update(names)
     for index, record in enumerate(items.values):
         for key in sorted(extra.intersection(record)):
             if len(buffer.extra_keys) == MAX_DROPPED_KEYS:
