@@ -106,8 +106,13 @@ class Field:
     """As an Avro schema gives it. It is checked only when used, since writers' defaults are often wrong."""
     json_default: Any = None
     """The value that stands in when a JSON message lacks this key."""
-    constant: Any = None
-    """The one value that a JSON Schema allows here. It tells the records in a union apart."""
+    constants: tuple[Any, ...] = ()
+    """The only values that a JSON Schema allows here, null aside, or empty for any.
+
+    They tell the records in a union apart, and are checked nowhere else.
+    """
+    opt_in: bool = False
+    """The first release did not read this field from its schema. See `Feature.opt_in`."""
 
 
 @dataclass(eq=False)
@@ -116,6 +121,12 @@ class Record(Named):
     fields: list[Field] = dataclasses.field(default_factory=list, repr=False)
     min_bytes: int = 1
     """The length of its shortest encoding in binary Avro."""
+    extra: Field | None = dataclasses.field(default=None, repr=False)
+    """In JSON, a Map that takes each key of the object that none of `fields` has. It is never null.
+
+    Its name is no key of a message, and is usually empty: then the map's features are at the record's own
+    path, as `key` and `value`. `Node.fields` does not list it. Step into it with `Node.extra()`.
+    """
 
 
 Type = Primitive | Untyped | Array | Map | Union | Fixed | Enum | Record
@@ -146,8 +157,10 @@ def descendants(schema: Type) -> Iterator[Type | Field]:
         seen.add(each)
         yield each
         match each:
-            case Record(fields=children) | Union(branches=children):
-                pending += reversed(children)
+            case Record():
+                pending += filter(None, [each.extra, *reversed(each.fields)])
+            case Union():
+                pending += reversed(each.branches)
             case Field(type=child) | Array(items=child) | Map(values=child):
                 pending.append(child)
 
@@ -172,6 +185,13 @@ class Node(NamedTuple):
     def child(self, field: Field) -> "Node":
         assert isinstance(self.type, Record)
         return Node(field.type, self.path.field(field.name), (*self.ancestors, self.type))
+
+    def extra(self) -> "Node | None":
+        """The map of an expanded record's other keys, if it has one."""
+        if not (isinstance(self.type, Record) and self.is_expanded_record and (extra := self.type.extra)):
+            return None
+        path = self.path.field(extra.name) if extra.name else self.path
+        return Node(extra.type, path, (*self.ancestors, self.type))
 
     def keys(self) -> "Node":
         """The keys of a map."""
@@ -218,6 +238,11 @@ def features_of(schema: Type, count_nulls: bool = True) -> FeatureSet:
     return collect_features(_walk(Node(schema), count_nulls))
 
 
+def _walk_field(field: Field, node: Node, count_nulls: bool) -> Iterator[Feature | None]:
+    walk = _walk(node, count_nulls)
+    return (each and replace(each, opt_in=True) for each in walk) if field.opt_in else walk
+
+
 def _walk(node: Node, count_nulls: bool) -> Iterator[Feature | None]:
     """Yields the features in order, and None for each step that counts towards the limit without one."""
     match node.type:
@@ -234,7 +259,9 @@ def _walk(node: Node, count_nulls: bool) -> Iterator[Feature | None]:
         case Record() if node.is_expanded_record:
             yield None
             for field in node.fields:
-                yield from _walk(node.child(field), count_nulls)
+                yield from _walk_field(field, node.child(field), count_nulls)
+            if node.type.extra and (extra := node.extra()):
+                yield from _walk_field(node.type.extra, extra, count_nulls)
         case Primitive("null"):
             if count_nulls:
                 yield None

@@ -60,7 +60,7 @@ def render_json_schema(schema: Type, ancestors: tuple[Record, ...] = ()) -> Sche
         case Record() if schema not in ancestors:
             properties = {
                 field.name: render_json_schema(field.type, (*ancestors, schema))
-                | ({} if field.constant is None else {"const": field.constant})
+                | ({"enum": list(field.constants)} if field.constants else {})
                 for field in schema.fields
             }
             return {
@@ -159,14 +159,14 @@ class _JsonSchemaParser:
         for key, schemas in properties.items():
             self._keys.append(key)
             field_type = self.parse(schemas, ancestors, key not in required)
-            fields.append(Field(key, field_type, constant=self._constant(schemas)))
+            fields.append(Field(key, field_type, constants=self._constants(schemas)))
             self._keys.pop()
         return Record(self._name(parts), (), fields)
 
-    def _constant(self, schemas: list[Any]) -> Any:
+    def _constants(self, schemas: list[Any]) -> tuple[Any, ...]:
         schemas = [*schemas, *(self._references.follow(each) for each in schemas if _values([each], "$ref"))]
         only_choices = [choices[0] for choices in _values(schemas, "enum") if len(choices) == 1]
-        return next(iter(_values(schemas, "const") + only_choices), None)
+        return tuple(each for each in (_values(schemas, "const") + only_choices)[:1] if each is not None)
 
     def _name(self, parts: Parts) -> str:
         names = (self._names.get(id(part)) or part.get("title") for part in parts if "properties" in part)
@@ -231,7 +231,7 @@ def _same(one: Type | Field, other: Type | Field) -> bool:
         case Record(), Record():
             return len(one.fields) == len(other.fields) and all(map(_same, one.fields, other.fields))
         case Field(), Field():
-            return (one.name, one.constant) == (other.name, other.constant) and _same(one.type, other.type)
+            return (one.name, one.constants) == (other.name, other.constants) and _same(one.type, other.type)
         case Union(), Union():
             return one.names == other.names and all(map(_same, one.branches, other.branches))
         case Array(), Array():

@@ -148,7 +148,7 @@ def _contents_matcher(node: Node, open_enums: bool) -> _Predicate:
         fields = [(field, _matcher(node.child(field), open_enums)) for field in node.fields]
         return lambda value: all(
             matches(found := value.get(field.name, field.json_default))
-            and (found is None or field.constant in (None, found))
+            and (found is None or not field.constants or found in field.constants)
             for field, matches in fields
         )
     if node.type.kind in ("array", "map"):
