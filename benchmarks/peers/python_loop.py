@@ -16,7 +16,7 @@ from google.protobuf import descriptor_pb2, message_factory
 from benchmarks.peers.consume_only import batches
 from benchmarks.peers.examples import compile_put
 from benchmarks.peers.job import Job, serve
-from benchmarks.workloads import mixed_fields, record
+from benchmarks.workloads import array, mixed_fields, record
 
 Fill = Callable[[Any, bytes], None]
 """Fills an Example's map of features from a message's value."""
@@ -75,8 +75,20 @@ def protobuf(job: Job) -> Fill:
 
 
 def json_values(job: Job) -> Fill:
-    put = compile_put(record("Event", **{name: ["null", kind] for name, kind in mixed_fields(20).items()}))
+    put = compile_put(_as_avro(json.loads(*job.schemas.values())))
     return lambda features, value: put(features, msgspec.json.decode(value[_PREFIX_BYTES:]))
+
+
+def _as_avro(schema: Any) -> Any:
+    """For the JSON Schemas of the workloads, in which only a key that may be null may be missing."""
+    match schema["type"]:
+        case [kind, "null"]:
+            return ["null", _as_avro(schema | {"type": kind})]
+        case "object":
+            return record("Object", **{name: _as_avro(each) for name, each in schema["properties"].items()})
+        case "array":
+            return array(_as_avro(schema["items"]))
+    return {"integer": "long", "number": "double"}.get(schema["type"], schema["type"])
 
 
 def converter(job: Job) -> Callable[[bytes], bytes]:

@@ -1,7 +1,6 @@
-"""Kafka to shards for Protobuf and JSON, on the rows of the nullable workload."""
+"""Kafka to shards for Protobuf, on the rows of the nullable workload."""
 
 import base64
-import json
 
 from google.protobuf import descriptor_pb2, message_factory
 
@@ -11,7 +10,6 @@ from benchmarks.stage import Stage
 from benchmarks.workloads import Workload, mixed_fields, mixed_rows
 
 _PROTOBUF_TYPES = {"long": "int64", "int": "int32", "boolean": "bool"}
-_JSON_TYPES = {"float": "number", "double": "number", "long": "integer", "int": "integer"}
 
 
 def protobuf() -> Workload:
@@ -27,15 +25,5 @@ def protobuf() -> Workload:
     return Workload("protobuf", [schema], bodies, 2_000_000, "protobuf")
 
 
-def json_values() -> Workload:
-    fields = mixed_fields(20)
-    properties = {name: {"type": [_JSON_TYPES.get(kind, kind), "null"]} for name, kind in fields.items()}
-    bodies = [json.dumps(row, separators=(",", ":")).encode() for row in mixed_rows(fields)]
-    return Workload(
-        "json", [json.dumps({"type": "object", "properties": properties})], bodies, 1_000_000, "json"
-    )
-
-
 def run(stage: Stage, scale: float, rounds: int) -> None:
     compare(stage, protobuf(), scale, rounds, {PYTHON_LOOP: 8})
-    compare(stage, json_values(), scale, rounds, {PYTHON_LOOP: 2})
