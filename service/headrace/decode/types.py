@@ -71,6 +71,8 @@ class Union:
     branches: list["Type"]
     names: list[str]
     """What each branch is called in feature names. Each schema language has its own rule."""
+    opt_in: bool = False
+    """The first release did not take this value for nullable, so its mask is `Feature.opt_in`."""
 
 
 @dataclass(eq=False)
@@ -113,6 +115,8 @@ class Field:
     """
     opt_in: bool = False
     """The first release did not read this field from its schema. See `Feature.opt_in`."""
+    feature_name: str | None = None
+    """What it is called in feature names, if not `name`."""
 
 
 @dataclass(eq=False)
@@ -124,8 +128,8 @@ class Record(Named):
     extra: Field | None = dataclasses.field(default=None, repr=False)
     """In JSON, a Map that takes each key of the object that none of `fields` has. It is never null.
 
-    Its name is no key of a message, and is usually empty: then the map's features are at the record's own
-    path, as `key` and `value`. `Node.fields` does not list it. Step into it with `Node.extra()`.
+    Its name is empty. Unless it has a `feature_name`, the map's features are at the record's own path, as
+    `key` and `value`. `Node.fields` does not list it. Step into it with `Node.extra()`.
     """
 
 
@@ -145,6 +149,19 @@ def branch_types(schema: Type) -> list[Type]:
 
 def is_nullable(schema: Type) -> bool:
     return any(branch.kind == "null" for branch in branch_types(schema))
+
+
+def sole_type(schema: Type) -> Type | None:
+    """The type of a value that is not null, unless it can have several."""
+    types = [branch for branch in branch_types(schema) if branch.kind != "null"]
+    return types[0] if len(types) == 1 else None
+
+
+def or_null(schema: Type) -> Type:
+    if isinstance(schema, Union) and is_nullable(schema):
+        return replace(schema, opt_in=False)
+    names = schema.names if isinstance(schema, Union) else [schema.kind]
+    return schema if schema.kind == "null" else Union([*branch_types(schema), NULL], [*names, "null"])
 
 
 def descendants(schema: Type) -> Iterator[Type | Field]:
@@ -184,13 +201,15 @@ class Node(NamedTuple):
 
     def child(self, field: Field) -> "Node":
         assert isinstance(self.type, Record)
-        return Node(field.type, self.path.field(field.name), (*self.ancestors, self.type))
+        return Node(
+            field.type, self.path.field(field.feature_name or field.name), (*self.ancestors, self.type)
+        )
 
     def extra(self) -> "Node | None":
         """The map of an expanded record's other keys, if it has one."""
         if not (isinstance(self.type, Record) and self.is_expanded_record and (extra := self.type.extra)):
             return None
-        path = self.path.field(extra.name) if extra.name else self.path
+        path = self.path.field(extra.feature_name) if extra.feature_name else self.path
         return Node(extra.type, path, (*self.ancestors, self.type))
 
     def keys(self) -> "Node":
@@ -208,14 +227,15 @@ class Node(NamedTuple):
         """The branches of a union. Any other type is its own only branch."""
         if not isinstance(self.type, Union):
             return [Branch(self.type.kind, self, None)]
-        types = self.type.branches
+        types, opt_in = self.type.branches, self.type.opt_in
         is_named = sum(each.kind != "null" for each in types) > 1
 
         def branch(name: str, schema: Type) -> Branch:
             if len(types) == 1 or schema.kind == "null":
                 return Branch(name, Node(schema, self.path, self.ancestors), None)
             path = self.path.branch(name) if is_named else self.path
-            return Branch(name, Node(schema, path.present(), self.ancestors), path.mask_feature())
+            mask = replace(path.mask_feature(), opt_in=True) if opt_in else path.mask_feature()
+            return Branch(name, Node(schema, path.present(), self.ancestors), mask)
 
         return list(map(branch, self.type.names, types))
 

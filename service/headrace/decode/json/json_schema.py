@@ -1,27 +1,46 @@
 """Parses a JSON Schema, of any draft, into the type tree. Keywords that only constrain values are ignored."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin
 
+from headrace.decode.json.new_fields import fit_new_fields
+from headrace.decode.json.references import References
 from headrace.decode.json.values import JSON_NAMES, json_type_of
-from headrace.decode.types import NULL, Array, Field, Map, Primitive, Record, Type, Union, Untyped
+from headrace.decode.types import (
+    NULL,
+    Array,
+    Field,
+    Map,
+    Primitive,
+    Record,
+    Type,
+    Union,
+    Untyped,
+    branch_types,
+    descendants,
+    is_nullable,
+    or_null,
+    sole_type,
+)
 from headrace.errors import SchemaError
+from headrace.features.feature import LogicalType
 from headrace.features.naming import MAX_FEATURES, MAX_NESTING
 
 UNTITLED = "object"
 
 _KINDS = {"boolean": "boolean", "integer": "long", "number": "double", "string": "string"}
 _ANY = "any"
+_TYPE_MARKER, _NAME_MARKER = "x-headrace-type", "x-headrace-name"
+_TIMESTAMP, _JSON_TEXT = "timestamp", "json"
 _IMPLIED_TYPES = {"properties": "object", "additionalProperties": "object", "items": "array"}
-_TYPE_KEYWORDS = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", *_IMPLIED_TYPES}
-_DATA_KEYWORDS = ("const", "default", "enum", "examples")
-_NAMED_SCHEMA_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
+_TYPE_KEYWORDS = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", _TYPE_MARKER, *_IMPLIED_TYPES}
 _KEYWORD_TYPES: dict[str, Any] = {
     **dict.fromkeys(("allOf", "anyOf", "oneOf", "enum"), list),
     "type": str | list,
-    "$ref": str,
+    **dict.fromkeys(("$ref", _TYPE_MARKER, _NAME_MARKER), str),
     "properties": dict,
 }
 # Finding a feature takes a few steps too, so the limit is more than a feature's own steps.
@@ -36,10 +55,19 @@ _Ancestors = tuple[frozenset[int], ...]
 
 
 def parse_json_schema(documents: Sequence[tuple[str, Any]]) -> Type:
-    """The last document is the schema, and the others are there for it to refer to."""
+    """The last document is the schema, and the others are there for it to refer to.
+
+    What the first release did not read is `opt_in`, and is left out if it would make the schema unusable.
+    """
+    with suppress(SchemaError):
+        return _parse(documents, with_opt_in=True)
+    return _parse(documents, with_opt_in=False)
+
+
+def _parse(documents: Sequence[tuple[str, Any]], with_opt_in: bool) -> Type:
     keys: list[str] = []
     try:
-        return _JsonSchemaParser(_References(documents), keys).parse([documents[-1][1]], ())
+        return _JsonSchemaParser(References(documents), keys, with_opt_in).parse_root(documents[-1][1])
     except SchemaError as error:
         raise SchemaError(f"at {'.'.join(keys)}: {error}" if keys else str(error)) from None
     except RecursionError:
@@ -49,31 +77,49 @@ def parse_json_schema(documents: Sequence[tuple[str, Any]]) -> Type:
 
 
 def render_json_schema(schema: Type, ancestors: tuple[Record, ...] = ()) -> Schema:
-    """A JSON Schema with no references, which parses to the same features."""
+    """A JSON Schema with no references, which parses to the same features. People read and edit it."""
     match schema:
         case Union():
-            return {"anyOf": [render_json_schema(branch, ancestors) for branch in schema.branches]}
+            return _render_union(schema, ancestors)
         case Array():
             return {"type": "array", "items": render_json_schema(schema.items, ancestors)}
         case Map():
             return {"type": "object", "additionalProperties": render_json_schema(schema.values, ancestors)}
         case Record() if schema not in ancestors:
-            properties = {
-                field.name: render_json_schema(field.type, (*ancestors, schema))
-                | ({"enum": list(field.constants)} if field.constants else {})
-                for field in schema.fields
-            }
-            return {
-                "type": "object",
-                "title": schema.full_name,
-                "properties": properties,
-                "required": [*properties],
-            }
+            return _render_record(schema, (*ancestors, schema))
         case Untyped() if schema.json_type is object:
-            return {"allOf": []}
+            return {_TYPE_MARKER: _JSON_TEXT}
         case Untyped() if schema.json_type is list:
             return {"type": "array", "prefixItems": []}
+        case Primitive(time=LogicalType.TIMESTAMP_MILLIS):
+            return {"type": "string", "format": "date-time", _TYPE_MARKER: _TIMESTAMP}
     return {"type": "null" if schema.kind == "null" else JSON_NAMES[json_type_of(schema)]}
+
+
+def _render_union(union: Union, ancestors: tuple[Record, ...]) -> Schema:
+    if (only := sole_type(union)) is None or not is_nullable(union):
+        return {"anyOf": [render_json_schema(branch, ancestors) for branch in union.branches]}
+    rendered = render_json_schema(only, ancestors)
+    return rendered | {"type": [rendered["type"], "null"]} if "type" in rendered else rendered
+
+
+def _render_record(record: Record, ancestors: tuple[Record, ...]) -> Schema:
+    def render(field: Field, schema: Type) -> Schema:
+        keywords = {"enum": list(field.constants), _NAME_MARKER: field.feature_name}
+        return render_json_schema(schema, ancestors) | {key: each for key, each in keywords.items() if each}
+
+    rendered: Schema = {"type": "object"}
+    if record.full_name != UNTITLED:
+        rendered["title"] = record.full_name
+    # A key that is not required is nullable without saying so.
+    rendered["properties"] = {
+        field.name: render(field, sole_type(field.type) or field.type) for field in record.fields
+    }
+    if required := [field.name for field in record.fields if not is_nullable(field.type)]:
+        rendered["required"] = required
+    if record.extra and isinstance(record.extra.type, Map):
+        rendered["additionalProperties"] = render(record.extra, record.extra.type.values)
+    return rendered
 
 
 def allows_anything(schema: Type) -> bool:
@@ -81,32 +127,47 @@ def allows_anything(schema: Type) -> bool:
 
 
 class _JsonSchemaParser:
-    def __init__(self, references: "_References", keys: list[str]) -> None:
+    def __init__(self, references: References, keys: list[str], with_opt_in: bool) -> None:
         """`keys` is kept up to date as the path to the current property, so that an error can name it."""
-        self._references, self._keys = references, keys
+        self._references, self._keys, self._with_opt_in = references, keys, with_opt_in
         self._names: dict[int, str] = {}
+        self._declarations: dict[Field, list[list[Any]]] = {}
+        """The schemas of each field, for each of the records that were merged into its own."""
         self._steps = 0
 
-    def parse(self, schemas: list[Any], ancestors: _Ancestors, optional: bool = False) -> Type:
+    def parse_root(self, document: Any) -> Type:
+        schema = self._parse([document], ())
+        parts = list(descendants(schema))
+        for union in (each for each in parts if isinstance(each, Union) and self._with_opt_in):
+            self._mark_tags(union.branches)
+        if added := {each for each in parts if isinstance(each, Field) and each.opt_in}:
+            fit_new_fields(schema, added)
+        return schema
+
+    def _parse(self, schemas: list[Any], ancestors: _Ancestors, optional: bool = False) -> Type:
         """The type of a value that all the schemas describe."""
         branches: list[Type] = []
         names: list[str] = []
-        nullable = optional
+        nullable, says_nullable = optional, False
         for parts in self._alternatives({"allOf": schemas}, 0):
+            says_nullable |= any(each is True for each in _values(parts, "nullable"))
             for type_name in _type_names(parts):
                 nullable |= type_name in ("null", _ANY)
                 if type_name == "null":
                     continue
                 branch = self._branch(type_name, parts, ancestors)
                 self._count_work(len(branches))
-                if not any(_same(branch, earlier) for earlier in branches):
+                if twin := next((earlier for earlier in branches if _same(branch, earlier)), None):
+                    self._absorb(twin, branch)
+                else:
                     branches.append(branch)
                     names.append(branch.full_name if isinstance(branch, Record) else type_name)
                     self._count_work(_STEPS_PER_FEATURE if isinstance(branch, Primitive | Untyped) else 0)
         names = _numbered(names)
         if nullable or not branches:
-            branches.append(NULL)
-            names.append("null")
+            return Union([*branches, NULL], [*names, "null"]) if branches else NULL
+        if says_nullable and ancestors and self._with_opt_in:  # At the top it would rename every feature.
+            return Union([*branches, NULL], [*names, "null"], opt_in=True)
         return branches[0] if len(branches) == 1 else Union(branches, names)
 
     def _alternatives(self, schema: Any, depth: int) -> list[Parts]:
@@ -130,6 +191,8 @@ class _JsonSchemaParser:
         return alternatives
 
     def _branch(self, type_name: str, parts: Parts, ancestors: _Ancestors) -> Type:
+        if type_name == _TIMESTAMP:
+            return Primitive("long", time=LogicalType.TIMESTAMP_MILLIS)
         if type_name in _KINDS:
             return Primitive(_KINDS[type_name])
         if type_name == _ANY:
@@ -143,30 +206,107 @@ class _JsonSchemaParser:
     def _array(self, parts: Parts, ancestors: _Ancestors) -> Type:
         items = _values(parts, "items")
         is_tuple = _values(parts, "prefixItems") or any(isinstance(each, list) for each in items)
-        return Untyped(list) if is_tuple else Array(self.parse(items, ancestors))
+        return Untyped(list) if is_tuple else Array(self._parse(items, ancestors))
 
     def _object(self, parts: Parts, ancestors: _Ancestors) -> Type:
+        others = [each for each in _values(parts, "additionalProperties") if _gives_types([each])]
+        others = [] if _values(parts, "patternProperties") else others
+        if not (fields := self._fields(parts, ancestors)):
+            return Map(self._parse(others, ancestors)) if others else Untyped(dict)
+        record = Record(self._name(parts), (), fields)
+        if self._with_opt_in:
+            for conditional in self._conditionals(parts, 0):
+                self._absorb(record, Record(UNTITLED, (), self._fields(conditional, ancestors)), False)
+            if others:
+                name = _feature_name(others)  # Whoever names it has asked for it.
+                record.extra = Field(
+                    "", Map(self._parse(others, ancestors)), opt_in=not name, feature_name=name
+                )
+        return record
+
+    def _fields(self, parts: Parts, ancestors: _Ancestors) -> list[Field]:
         properties: dict[str, list[Any]] = {}
         for declared in _values(parts, "properties"):
             for key, schema in declared.items():
                 properties.setdefault(key, []).append(schema)
-        if not properties:
-            values = [each for each in _values(parts, "additionalProperties") if _gives_types([each])]
-            is_map = values and not _values(parts, "patternProperties")
-            return Map(self.parse(values, ancestors)) if is_map else Untyped(dict)
         required = {str(key) for keys in _values(parts, "required") if isinstance(keys, list) for key in keys}
         fields = []
         for key, schemas in properties.items():
             self._keys.append(key)
-            field_type = self.parse(schemas, ancestors, key not in required)
-            fields.append(Field(key, field_type, constants=self._constants(schemas)))
+            field = Field(key, self._parse(schemas, ancestors, key not in required))
+            field.constants, field.feature_name = self._constant(schemas), _feature_name(schemas)
+            self._declarations[field] = [schemas]
+            fields.append(field)
             self._keys.pop()
-        return Record(self._name(parts), (), fields)
+        return fields
 
-    def _constants(self, schemas: list[Any]) -> tuple[Any, ...]:
+    def _conditionals(self, parts: Parts, depth: int) -> Iterator[Parts]:
+        """What `then` and `else` say of an object. No `if` is evaluated, so any of them may apply."""
+        for schema in _values(parts, "then") + _values(parts, "else"):
+            for alternative in self._alternatives(schema, depth):
+                self._count_work(1)
+                yield alternative
+                yield from self._conditionals(alternative, depth + 1)
+
+    def _absorb(self, ours: Type, theirs: Type, is_twin: bool = True) -> None:
+        """Give our records the fields that only theirs have. The features that we have stay as they are."""
+        match sole_type(ours) or ours, sole_type(theirs) or theirs:
+            case Record() as record, Record() as other:
+                fields = {field.name: field for field in record.fields}
+                for field in other.fields:
+                    if (known := fields.get(field.name)) is None:
+                        record.fields.append(_conditional(field))
+                    else:
+                        self._absorb_field(known, field, is_twin)
+                record.extra = record.extra or (other.extra if is_twin else None)
+            case (Array(one), Array(another)) | (Map(one), Map(another)):
+                self._absorb(one, another, is_twin)
+            case Union() as union, Union() as other if is_twin and _same(union, other):
+                for one, another in zip(union.branches, other.branches, strict=False):
+                    self._absorb(one, another)
+
+    def _absorb_field(self, ours: Field, theirs: Field, is_twin: bool) -> None:
+        if is_twin:
+            self._declarations[ours] += self._declarations[theirs]
+            if isinstance(theirs.type, Union) and theirs.type.opt_in and not is_nullable(ours.type):
+                ours.type = replace(theirs.type, branches=[*branch_types(ours.type), NULL])
+        if ours.opt_in:
+            ours.type = _either(ours.type, theirs.type)
+        self._absorb(ours.type, theirs.type, is_twin)
+
+    def _constant(self, schemas: list[Any]) -> tuple[Any, ...]:
+        """Records that differ in this are separate branches. Those that differ in a longer enum are one."""
         schemas = [*schemas, *(self._references.follow(each) for each in schemas if _values([each], "$ref"))]
         only_choices = [choices[0] for choices in _values(schemas, "enum") if len(choices) == 1]
         return tuple(each for each in (_values(schemas, "const") + only_choices)[:1] if each is not None)
+
+    def _mark_tags(self, branches: Iterable[Type]) -> None:
+        """Give `constants` to the fields whose values tell these records apart."""
+        by_key: dict[str, list[Field]] = {}
+        for record in map(sole_type, branches):
+            for field in record.fields if isinstance(record, Record) else ():
+                by_key.setdefault(field.name, []).append(field)
+        for fields in by_key.values():
+            if len(fields) > 1 and not any(field.opt_in for field in fields):
+                allowed = list(map(self._allowed_values, fields))
+                if len(set(map(frozenset, allowed))) > 1:
+                    for field, values in zip(fields, allowed, strict=True):
+                        field.constants = values or field.constants
+                self._mark_tags(field.type for field in fields)
+
+    def _allowed_values(self, field: Field) -> tuple[Any, ...]:
+        """Empty if it may have any."""
+        allowed: list[Any] = []
+        for schemas in self._declarations[field]:
+            for parts in self._alternatives({"allOf": schemas}, 0):
+                lists = [[each] for each in _values(parts, "const")] + _values(parts, "enum")
+                if _type_names(parts) == ["null"]:
+                    continue
+                if not lists or any(isinstance(each, list | dict) for values in lists for each in values):
+                    return ()
+                in_all = set.intersection(*map(set, lists))
+                allowed += [each for each in lists[0] if each in in_all and each is not None]
+        return tuple(dict.fromkeys(allowed))
 
     def _name(self, parts: Parts) -> str:
         names = (self._names.get(id(part)) or part.get("title") for part in parts if "properties" in part)
@@ -176,6 +316,39 @@ class _JsonSchemaParser:
         self._steps += steps
         if self._steps > _MAX_STEPS:
             raise SchemaError(f"the schema expands past the limit of {MAX_FEATURES:,} features")
+
+
+def _conditional(field: Field) -> Field:
+    """Where its condition does not hold, the key may be missing, or hold an object with other keys."""
+    for each in descendants(field.type):
+        if isinstance(each, Record):
+            for inner in each.fields:
+                inner.type, inner.opt_in = or_null(inner.type), True
+    field.type, field.opt_in, field.constants = or_null(field.type), True, ()
+    return field
+
+
+def _either(ours: Type, theirs: Type) -> Type:
+    """A type for the values of both. Records are merged afterwards."""
+    one, other = sole_type(ours), sole_type(theirs)
+    either: Type
+    match one, other:
+        case _ if _same(or_null(ours), or_null(theirs)) or theirs.kind == "null" or allows_anything(theirs):
+            return ours
+        case Record(), Record():
+            return ours
+        case Array() as array, Array(items):
+            either = Array(_either(array.items, items))
+        case Primitive("long" | "double", time=None), Primitive("long" | "double", time=None):
+            either = Primitive("long" if one.kind == other.kind == "long" else "double")
+        case _:
+            either = one if one and other and _same(one, other) else Untyped()
+    is_optional = is_nullable(ours) or is_nullable(theirs) or isinstance(either, Untyped)
+    return or_null(either) if is_optional else either
+
+
+def _feature_name(schemas: list[Any]) -> str | None:
+    return next(iter(_values(schemas, _NAME_MARKER)), None)
 
 
 def _check_keywords(schema: Any) -> None:
@@ -197,6 +370,11 @@ def _gives_types(schemas: Iterable[Any]) -> bool:
 def _type_names(parts: Parts) -> list[str]:
     """The types that all the parts allow. Where none says, other keywords imply them."""
     declared = [_declared_types(part) for part in parts if "type" in part]
+    for marker in _values(parts, _TYPE_MARKER):
+        if marker not in (_TIMESTAMP, _JSON_TEXT):
+            raise SchemaError(f"{_TYPE_MARKER} is {_TIMESTAMP} or {_JSON_TEXT}, not {marker!r}")
+        is_optional = declared and all("null" in each for each in declared)
+        return [_ANY] if marker == _JSON_TEXT else [_TIMESTAMP, "null"] if is_optional else [_TIMESTAMP]
     if declared:
         names = [name for names in declared for name in names]
         return [name for name in dict.fromkeys(names) if all(_allows(each, name) for each in declared)]
@@ -226,75 +404,26 @@ def _numbered(names: list[str]) -> list[str]:
 
 
 def _same(one: Type | Field, other: Type | Field) -> bool:
-    """Whether the two have one structure. A record's name counts only as the name of a branch inside them."""
-    match one, other:
-        case Record(), Record():
-            return len(one.fields) == len(other.fields) and all(map(_same, one.fields, other.fields))
-        case Field(), Field():
-            return (one.name, one.constants) == (other.name, other.constants) and _same(one.type, other.type)
-        case Union(), Union():
-            return one.names == other.names and all(map(_same, one.branches, other.branches))
-        case Array(), Array():
-            return _same(one.items, other.items)
-        case Map(), Map():
-            return _same(one.values, other.values)
-    return vars(one) == vars(other)
+    """Whether the two have one structure. A record's name counts only as the name of a branch inside them.
+
+    It decides the names of features, so nothing that is `opt_in` counts.
+    """
+    match _without_opt_in(one), _without_opt_in(other):
+        case Record() as first, Record() as second:
+            ours, theirs = ([field for field in each.fields if not field.opt_in] for each in (first, second))
+            return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+        case Field() as first, Field() as second:
+            is_alike = (first.name, first.constants) == (second.name, second.constants)
+            return is_alike and _same(first.type, second.type)
+        case Union() as first, Union() as second:
+            return first.names == second.names and all(map(_same, first.branches, second.branches))
+        case (Array(inner), Array(other_inner)) | (Map(inner), Map(other_inner)):
+            return _same(inner, other_inner)
+        case first, second:
+            return vars(first) == vars(second)
 
 
-class _References:
-    """Follows `$ref` among the given documents. Nothing is ever fetched."""
-
-    def __init__(self, documents: Iterable[tuple[str, Any]]) -> None:
-        """A document is known by its name (a file's, or a registry reference's) and by its `$id`."""
-        self._by_address: dict[str, Any] = {}
-        self._bases: dict[int, str] = {}
-        for name, document in documents:
-            self._by_address[name] = document
-            self._index(document, name)
-
-    def follow(self, schema: Schema) -> Any:
-        reference = schema["$ref"]
-        address = _joined(self._bases.get(id(schema), ""), reference)
-        file_name = reference.rpartition("/")[2] if not reference.startswith("#") else address
-        for candidate in (address, reference, file_name):
-            if (target := self._find(candidate)) is not None:
-                return target
-        raise SchemaError(
-            f"$ref {reference!r} is not among the schema's files or registry references, and is never fetched"
-        )
-
-    def _find(self, address: str) -> Any:
-        document, fragment = urldefrag(address)
-        if not fragment.startswith("/"):
-            return self._by_address.get(address.removesuffix("#"))
-        target = self._by_address.get(document)
-        for step in unquote(fragment).split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
-        return target
-
-    def _index(self, node: Any, base: str) -> None:
-        if isinstance(node, list):
-            for item in node:
-                self._index(item, base)
-        if not isinstance(node, dict):
-            return
-        if isinstance(own := node.get("$id", node.get("id")), str):
-            address = _joined(base, own).removesuffix("#")
-            self._by_address[address] = node
-            base = urldefrag(address).url
-        if isinstance(anchor := node.get("$anchor"), str):
-            self._by_address[f"{base}#{anchor}"] = node
-        self._bases[id(node)] = base
-        for keyword, value in node.items():
-            if keyword in _NAMED_SCHEMA_KEYWORDS and isinstance(value, dict):
-                self._index(list(value.values()), base)
-            elif keyword not in _DATA_KEYWORDS:
-                self._index(value, base)
-
-
-def _joined(base: str, reference: str) -> str:
-    """`urljoin` alone drops a base such as `urn:orders`."""
-    return base + reference if reference.startswith("#") else urljoin(base, reference)
+def _without_opt_in(schema: Type | Field) -> Type | Field:
+    if isinstance(schema, Union) and schema.opt_in:
+        return sole_type(schema) or Union(schema.branches[:-1], schema.names[:-1])
+    return schema

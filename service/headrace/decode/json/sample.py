@@ -1,0 +1,132 @@
+"""Parses a sample of JSON messages into Python values, and leaves out those that would mislead inference."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from headrace.features.naming import MAX_NESTING
+
+SAMPLE_MESSAGES = 1000
+INT64 = range(-(2**63), 2**63)
+
+Values = dict[int, list[Any]]
+"""The values at one path, by their message. Each message has one vote, however many it holds."""
+
+# Parsed JSON takes many times the memory of its text.
+_SAMPLE_BYTES = 8 * 2**20
+_LARGE_BODY_BYTES, _MAX_BODY_BYTES = 2**20, 16 * 2**20
+_MOST_OWN_KEYS = 100
+_SPACE = re.compile(r"[ \t\r\n]*")
+_CONTAINERS = frozenset({list, dict})
+
+_scan = json.JSONDecoder().raw_decode
+
+
+def is_few(count: int, others: int) -> bool:
+    """Whether so many messages are exceptions: 1 beside 5, 7 beside 100, 22 beside 1,000."""
+    return count * max(5, 2 * count) <= others
+
+
+def parse_sample(bodies: Sequence[bytes], has_rows: bool = True) -> Values:
+    """The rows of each usable message. With `has_rows`, an array of objects is several rows."""
+    parsed = (_rows(body, has_rows) for body in _within_limits(bodies))
+    return {number: rows for number, rows in enumerate(parsed) if rows}
+
+
+def _within_limits(bodies: Sequence[bytes]) -> list[bytes]:
+    """An even selection. A few large messages do not take the room of all the others."""
+    small = [body for body in bodies if len(body) <= _LARGE_BODY_BYTES]
+    is_mostly_small = 2 * len(small) > len(bodies)
+    kept = small if is_mostly_small else [body for body in bodies if len(body) <= _MAX_BODY_BYTES]
+    step = max(1, len(kept) / SAMPLE_MESSAGES, sum(map(len, kept)) / _SAMPLE_BYTES)
+    return [kept[int(index * step)] for index in range(math.ceil(len(kept) / step - 1e-9))]
+
+
+def _rows(body: bytes, has_rows: bool) -> list[Any]:
+    try:
+        documents = list(_documents(body.decode("utf-8-sig")))
+    except (ValueError, RecursionError):
+        return []
+    if body.count(b"[") + body.count(b"{") > MAX_NESTING and _is_too_deep(documents):
+        return []
+    if len(documents) > 1:
+        return documents if has_rows and _are_objects(documents) else []
+    is_batch = has_rows and documents and isinstance(documents[0], list) and _are_objects(documents[0])
+    return documents[0] if is_batch else [each for each in documents if each is not None]
+
+
+def _documents(text: str) -> Iterator[Any]:
+    end = 0
+    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        document, end = _scan(text, start)
+        yield document
+
+
+def _are_objects(values: list[Any]) -> bool:
+    return all(isinstance(each, dict) for each in values)
+
+
+def _is_too_deep(values: list[Any]) -> bool:
+    for _ in range(MAX_NESTING + 1):
+        if not (containers := [each for each in values if type(each) in _CONTAINERS]):
+            return False
+        values = list(
+            chain.from_iterable(each.values() if type(each) is dict else each for each in containers)
+        )
+    return True
+
+
+def odd_messages(paths: dict[int, set[int]], others: int) -> set[int]:
+    """Those with a great many key paths that no other message has, unless that is usual in this sample."""
+    uses = Counter(chain.from_iterable(paths.values()))
+    odd = {number for number, own in paths.items() if sum(uses[path] == 1 for path in own) > _MOST_OWN_KEYS}
+    others += len(paths) - len(odd)
+    return odd if is_few(len(odd), others) or (len(odd) == 1 and others) else set()
+
+
+def key_paths(values: Iterable[Any], path: int = 0) -> set[int]:
+    """A hash of the path to each key inside these values."""
+    found = set()
+    pending = [(path, each) for each in values]
+    while pending:
+        path, value = pending.pop()
+        if type(value) is dict:
+            inner = [(hash((path, key)), each) for key, each in value.items()]
+            found.update(each for each, _ in inner)
+            pending += [each for each in inner if type(each[1]) in _CONTAINERS]
+        elif type(value) is list and not _CONTAINERS.isdisjoint(map(type, value)):
+            pending += [(path, each) for each in value]
+    return found
+
+
+def of_type(values: Values, json_type: type) -> Values:
+    chosen = {number: [each for each in own if type(each) is json_type] for number, own in values.items()}
+    return {number: own for number, own in chosen.items() if own}
+
+
+def pooled(groups: Iterable[Values]) -> Values:
+    together: Values = {}
+    for values in groups:
+        for number, own in values.items():
+            together.setdefault(number, []).extend(own)
+    return together
+
+
+def items_of(values: Values) -> Values:
+    """The items of the arrays among them."""
+    items = {number: list(chain.from_iterable(own)) for number, own in of_type(values, list).items()}
+    return {number: own for number, own in items.items() if own}
+
+
+def by_key(values: Values) -> dict[str, Values]:
+    """The values of each key of the objects among them, in the order in which the keys first appear."""
+    keys: dict[str, Values] = {}
+    for number, objects in of_type(values, dict).items():
+        for each in objects:
+            for key, value in each.items():
+                keys.setdefault(key, {}).setdefault(number, []).append(value)
+    return keys
