@@ -17,12 +17,11 @@ from headrace.features.batch import Decoded
 from headrace.features.feature import ReaderSchema
 from headrace.features.splits import Splitter
 from headrace.ingest.recovery import check_not_past_end
+from headrace.ingest.sample import inference_sample, read_ranges
 from headrace.kafka.cluster import Cluster, TopicMetadata, Watermarks
 from headrace.kafka.epochs import LeaderEpochs, UnknownEpoch
-from headrace.kafka.reader import RangeReader
 from headrace.messages import Messages
 from headrace.pipeline.policy import ErrorPolicy
-from headrace.pipeline.reassembly import Reassembler
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.stores.location import open_store
 from headrace.shards.writer.dataset import DatasetWriter
@@ -31,13 +30,14 @@ from headrace.text import counted
 _PARTITIONS = 3
 _OFFSETS = 100  # Enough for the pieces of the largest chunked message that the default limits allow.
 _SCHEMA_REASONS = (Reason.INCOMPATIBLE_SCHEMA, Reason.OTHER_TYPE)
-_TIMEOUT_SECONDS = 5
 
 
 def read_sample(
     properties: Mapping[str, str], topic: str, config: TopicConfig, watermarks: Mapping[int, Watermarks]
 ) -> Messages:
     """First the oldest messages, which a new dataset meets; then the newest, from today's writers."""
+    if any(each.infers_schema for each in config.parts):
+        return inference_sample(properties, topic, config, watermarks)
     fullest = sorted(watermarks, key=lambda each: watermarks[each].low - watermarks[each].high)[:_PARTITIONS]
     oldest, newest = {}, {}
     for partition in fullest:
@@ -47,17 +47,7 @@ def read_sample(
             oldest[partition] = (low, high if high - low <= 2 * _OFFSETS else low + _OFFSETS)
             low = oldest[partition][1]
         newest[partition] = (max(low, high - _OFFSETS), high)
-    return Messages.concat(_read(properties, topic, config, ranges) for ranges in (oldest, newest))
-
-
-def _read(
-    properties: Mapping[str, str], topic: str, config: TopicConfig, ranges: dict[int, tuple[int, int]]
-) -> Messages:
-    """By partition. Chunked messages are put together, and one that the range cuts through is left out."""
-    with RangeReader(properties, topic, ranges, timeout_seconds=_TIMEOUT_SECONDS) as reader:
-        messages = Messages.concat(reader)
-    by_partition = Messages.concat(messages[messages.partitions == partition] for partition in ranges)
-    return Messages.concat(each.to_decode for each in Reassembler(config, {}).feed(by_partition))
+    return Messages.concat(read_ranges(properties, topic, config, ranges) for ranges in (oldest, newest))
 
 
 def check_dataset(

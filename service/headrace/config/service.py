@@ -147,8 +147,11 @@ class Config(Section):
 
     @field_validator("topics", mode="before")
     @classmethod
-    def _accept_list_of_names(cls, topics: Any) -> Any:
-        return topics_by_name(topics)
+    def _complete_topics(cls, topics: Any, info: ValidationInfo) -> Any:
+        topics = topics_by_name(topics)
+        if isinstance(topics, dict) and info.data.get("schema_registry") is None:
+            return {name: _unframed_if_json(settings) for name, settings in topics.items()}
+        return topics
 
     @model_validator(mode="after")
     def _give_kafka_aws_settings(self) -> Self:
@@ -179,6 +182,15 @@ class Config(Section):
 def topics_by_name(topics: Any) -> Any:
     is_names = isinstance(topics, list) and all(isinstance(name, str) for name in topics)
     return dict.fromkeys(topics) if is_names else topics
+
+
+def _unframed_if_json(settings: Any) -> Any:
+    """With no registry, the default framing of JSON values and keys is none."""
+    if not isinstance(settings, dict):
+        return settings
+    if "key" in settings and settings.get("framing") != "glue" and settings.get("format") != "json":
+        settings = settings | {"key": _unframed_if_json(settings["key"])}
+    return {"framing": "none"} | settings if settings.get("format") == "json" else settings
 
 
 def _require(key: str, properties: dict[str, str]) -> dict[str, str]:

@@ -128,6 +128,11 @@ class TopicConfig(Section):
         return self.framing in ("confluent", "apicurio", "glue")
 
     @property
+    def infers_schema(self) -> bool:
+        """Whether the reader schema may have to come from a sample of the messages' values."""
+        return self.format == "json" and not self.uses_registry and not self.schema_paths
+
+    @property
     def has_fixed_schema(self) -> bool:
         """Whether the config alone gives the reader schema, whatever a dataset has pinned."""
         return all(each.schema_paths for each in self.parts) and not self.evolve
@@ -202,7 +207,7 @@ def _framing_problem(config: TopicConfig) -> str | None:
     if config.framing not in _FRAMINGS[config.format]:
         *others, last = _FRAMINGS[config.format]
         return f"format {config.format} takes framing {', '.join(others)} or {last}, not {config.framing}"
-    describes_itself = config.format == "example" or (config.format == "json" and config.envelope != "none")
+    describes_itself = config.format in ("example", "json")
     if config.framing in _WITHOUT_SCHEMA and not describes_itself and not config.schema_paths:
         return f"framing {config.framing} needs `schema`, since its messages carry none"
     return None

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from headrace.decode.envelope.advice import envelope_warnings
 from headrace.decode.topic import TopicDecoder
-from headrace.features.feature import DType, FeatureSet, ReaderSchema
+from headrace.features.feature import DType, Feature, FeatureSet, ReaderSchema
 from headrace.messages import Messages
 from headrace.text import printable
 
 _MOST_SAMPLES = 200
 _VISIBLE_SHARE_OF_RANGE = 1e-4
 _VISIBLE_ERROR = 1e-3
+_LARGEST_EXACT_DOUBLE = 2**53
 
 
 def sample_warnings(decoder: TopicDecoder, messages: Messages) -> list[str]:
@@ -62,13 +63,24 @@ def _number_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str]
                 f"They keep their bits, which suits an id. For a quantity, set `features: {{overrides: "
                 f"{{{feature.source}: {{dtype: float64}}}}}}`"
             )
-        if feature.name in narrowed and (
-            error := _visible_error(batch.cells(feature.name)[~batch.nulls(feature)])
-        ):
-            yield (
-                f"float32 moves {feature.name} by up to {error:.3g}. To keep it exact, set "
-                f"`features: {{overrides: {{{feature.source}: {{dtype: float64}}}}}}`, or `doubles: float64`"
-            )
+        if feature.name in narrowed:
+            values = batch.cells(feature.name)[~batch.nulls(feature)]
+            yield from _rounding_warnings(feature, values, is_json=decoder.config.format == "json")
+
+
+def _rounding_warnings(feature: Feature, values: NDArray[Any], is_json: bool) -> Iterator[str]:
+    """JSON gives an id the type of any other number, so whole numbers that are rounded get a warning too."""
+    whole = values[np.isfinite(values)] if is_json and (values == np.trunc(values)).all() else values[:0]
+    if (np.abs(whole) > _LARGEST_EXACT_DOUBLE).any():
+        yield (
+            f"{feature.name} has whole numbers that no float holds exactly. If it is an id, keep its digits "
+            'as text: give it `{"x-headrace-type": "json"}` in a `schema`, which `headrace init` writes'
+        )
+    elif error := _visible_error(values) or float(np.abs(whole.astype(np.float32) - whole).max(initial=0)):
+        yield (
+            f"float32 moves {feature.name} by up to {error:.3g}. To keep it exact, set "
+            f"`features: {{overrides: {{{feature.source}: {{dtype: float64}}}}}}`, or `doubles: float64`"
+        )
 
 
 def _visible_error(values: NDArray[Any]) -> float:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from headrace.config import FeaturesConfig, TopicConfig
 from headrace.decode.batch import BatchDecoder
 from headrace.decode.finder import SchemaFinder, retry_pending
-from headrace.decode.format import Reader, SchemaSource, schema_fault
+from headrace.decode.format import Reader, SamplingFormat, SchemaSource, UnknownFields, schema_fault
 from headrace.decode.formats import load_format
 from headrace.decode.framing.unframe import unframe
 from headrace.decode.framing.unframed import Unframed, WriterKey
@@ -70,10 +70,17 @@ class ReaderChooser:
             return self.load(pinned)
         reader = retry_pending(self._subjects_latest) if messages is None else self._subjects_latest()
         if reader is None and messages is not None:
-            reader = next(
-                (found for _, found in self.try_each(messages) if not isinstance(found, Fault)), None
-            )
+            reader = self._from_messages(messages)
         return None if reader is None else Choice(reader, inferred=True)
+
+    def bare_bodies(self, messages: Messages) -> list[bytes]:
+        """The bodies that neither name a schema nor carry one, if one can be inferred from them."""
+        if not self.config.infers_schema:
+            return []
+        unframed = unframe(messages, self.config)
+        bodies, plan = unframed.bodies, unframed.keys.get(WriterKey("configured"))
+        bare = np.flatnonzero(bodies.plans == plan).tolist()
+        return [bodies.data[bodies.starts[index] : bodies.ends[index]] for index in bare]
 
     def try_each(self, messages: Messages) -> Iterator[tuple[int, Reader | Fault]]:
         """For each message but a tombstone, the reader that it would give or why it gives none."""
@@ -82,7 +89,8 @@ class ReaderChooser:
             message = messages[index : index + 1].compact()
             try:
                 reader, decoder = self._candidate(unframe(message, self.config), candidates)
-                yield index, decoder.decode(message).faults.get(0) or reader
+                found = decoder.decode(message).faults.get(0)
+                yield index, reader if found is None or isinstance(found, UnknownFields) else found
             except Fault as fault:
                 yield index, fault
             except SchemaError as error:
@@ -96,6 +104,15 @@ class ReaderChooser:
         is_global = self.config.framing == "apicurio" and self.config.apicurio.id_kind == "global"
         found = self.finder.find(WriterKey("global-id" if is_global else "id", int(schema_id)))
         return None if isinstance(found, Fault) else found
+
+    def _from_messages(self, messages: Messages) -> Reader | None:
+        """A schema that a good message names or carries, and failing that one that is inferred."""
+        bare = self.bare_bodies(messages)
+        if len(bare) < np.count_nonzero(~messages.is_tombstone):
+            for _, found in self.try_each(messages):
+                if not isinstance(found, Fault):
+                    return found
+        return cast(SamplingFormat, self._format).infer_from_sample(bare) if bare else None
 
     def _subjects_latest(self) -> Reader | None:
         source = self.finder.latest()

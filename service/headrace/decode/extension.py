@@ -110,9 +110,14 @@ class _Extension:
                 self._add_aliases(ours, *field.aliases)
                 has_default = ours.default is not NO_DEFAULT and ours.default is not None
                 ours.type = self._value(ours.type, field.type, has_default)
+                ours.constants = _grown_constants(ours.constants, field.constants)
             elif field.name not in names and self._can_store(field.type):
                 read.fields.append(added := replace(field, type=self._import(field.type)))
                 self._need_default.append(added)
+        if read.extra and written.extra:
+            self._pair(read.extra.type, written.extra.type)
+        elif self._dialect == "json-schema":
+            read.extra = read.extra or written.extra
 
     def _pair_fields(self, read: Record, written: Record) -> dict[str, Field]:
         if self._dialect != "avro":
@@ -180,6 +185,12 @@ class _Extension:
         if isinstance(copy, Record):
             copy.fields = [replace(field, type=self._import(field.type)) for field in copy.fields]
         return copy
+
+
+def _grown_constants(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A tag may gain values. Those that share none with ours are another record's."""
+    is_same_tag = not ours or any(each in ours for each in theirs)
+    return (*ours, *(each for each in theirs if each not in ours)) if is_same_tag else ours
 
 
 def _non_null(schema: Type) -> dict[str, Type]:

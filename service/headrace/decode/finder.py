@@ -174,7 +174,7 @@ class SchemaFinder:
             cause = f"these credentials may not read the subject {self._subject!r}"
             if is_named:
                 raise AccessDenied("registry", f"{cause}; allow that, or set `schema`") from None
-            self._warn(f"{cause}, so the first good message gives the reader schema")
+            self.warn(f"{cause}, so the first good message gives the reader schema")
             return None
         if latest is None:
             if is_named:
@@ -183,7 +183,7 @@ class SchemaFinder:
             return None
         if isinstance(latest, Version) and latest.id and not self._uses_global_ids:
             self._grace.found(WriterKey("id", latest.id))
-        self._warn(*latest.source.warnings)
+        self.warn(*latest.source.warnings)
         return latest.source
 
     def wait_together(self, batch: Unframed) -> None:
@@ -205,7 +205,7 @@ class SchemaFinder:
         else:
             if source is not None:
                 self._found[key] = source
-                self._warn(*source.warnings)
+                self.warn(*source.warnings)
                 return source
             where = "the registry, or these credentials may not read it"
             if key.kind == "glue" and self._registry:
@@ -247,7 +247,7 @@ class SchemaFinder:
                 return registry.glue.by_version(UUID(bytes=version_id), self._config.format)
         raise AssertionError("the config demands a registry for this framing")
 
-    def _warn(self, *warnings: str) -> None:
+    def warn(self, *warnings: str) -> None:
         for warning in warnings:
             if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
                 self.warnings.append(warning)

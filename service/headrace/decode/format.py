@@ -33,6 +33,11 @@ class SchemaSource:
     """Warnings about the registry's rules for this schema, which Headrace does not run."""
 
 
+@dataclass(frozen=True)
+class GrownSchema(SchemaSource):
+    """A reader's own schema, with what some messages have added to it. It takes the reader's place."""
+
+
 class UnknownFields(Fault):
     """Under `evolve`, a message whose writer has more than the reader can take as it is."""
 
@@ -187,6 +192,13 @@ class Format(Protocol):
 
     def reader(self, text: str) -> Reader:
         """The reader whose `text` a dataset stored."""
+
+
+class SamplingFormat(Protocol):
+    """The Format of a topic whose settings say `infers_schema`."""
+
+    def infer_from_sample(self, bodies: Sequence[bytes]) -> Reader | None:
+        """None if they give no feature. `infer` then says what is wrong with each."""
 
 
 MAX_DROPPED_KEYS = 100

@@ -96,18 +96,36 @@ class TopicDecoder:
     def writers(self) -> list[WriterSummary]:
         return self._decoder.writers.summaries() if self._decoder else []
 
-    def propose(self, pinned: ReaderSchema | None, messages: Messages | None = None) -> ReaderSchema | None:
-        """None while the values' schema, or the keys', must wait for a good message."""
+    def wants_sample(self, messages: Messages) -> bool:
+        """Whether a schema would be inferred from their values, so that more of them give a better one."""
+        bare = self._values.bare_bodies(messages)
+        return bool(bare or (self._keys and self._keys.bare_bodies(keys_as_values(messages))))
+
+    def propose(
+        self, pinned: ReaderSchema | None, messages: Messages | None = None, sample: Messages | None = None
+    ) -> ReaderSchema | None:
+        """None while the values' schema, or the keys', must wait for a good message.
+
+        A schema that is inferred from values comes from the `sample`, if that gives one.
+        """
+        whole = [each for each in (sample, messages) if each is not None]
         # With no reader, any message may cost a look-up. `propose` and `decode` must try the same ones.
         messages = None if messages is None else messages[: self._most_tried]
+
+        def choose(chooser: ReaderChooser, text: SchemaText | None) -> Choice | None:
+            for each in whole if whole and chooser.config.infers_schema else [messages]:
+                own = keys_as_values(each) if each is not None and chooser is self._keys else each
+                if choice := chooser.choose(text, own):
+                    return choice
+            return None
+
         is_alike = pinned is not None and pinned.envelope == self.config.envelope
         try:
             with self._one_wait_for(messages):
-                value = self._values.choose(pinned.value if pinned and is_alike else None, messages)
+                value = choose(self._values, pinned.value if pinned and is_alike else None)
                 if value is None or self._keys is None:
                     return value and self._describe(value, None, pinned)
-                keys = None if messages is None else keys_as_values(messages)
-                key = self._keys.choose(pinned.key if pinned else None, keys)
+                key = choose(self._keys, pinned.key if pinned else None)
                 return key and self._describe(value, key, pinned)
         except SchemaError as error:
             raise ConfigError(f"topics.{self.topic}: the reader schema cannot be used: {error}") from None
@@ -218,7 +236,9 @@ class TopicDecoder:
         if stop < len(decoded.messages):
             decoded = decoder.decode(decoded.messages[:stop])
         decoded.faults.update({index: faults[index] for index in decoded.faults.keys() & faults.keys()})
-        return decoded
+        # What JSON messages add depends on which of them are decoded together.
+        is_open = any(isinstance(fault, UnknownFields) for fault in decoded.faults.values())
+        return self._up_to_extension(decoder, decoded) if is_open else decoded
 
     def _try_extension(
         self, part: str, writer: SchemaSource, messages: Messages, is_first: bool
@@ -285,4 +305,16 @@ def _defaults(value: Choice, key: Choice | None, features: FeatureSet, existing:
         is_own = feature.source not in value.reader.features and feature.source not in defaults
         if is_own and mask and mask.source not in existing:
             defaults[feature.source] = null_default(feature)
+        if _lacks_its_mask(feature, features, value.reader.features, existing):
+            defaults.pop(feature.source, None)
     return defaults
+
+
+def _lacks_its_mask(
+    feature: Feature, selected: FeatureSet, available: FeatureSet, existing: set[str]
+) -> bool:
+    """Whether older rows could be null in it only by an `opt_in` mask that the dataset does not have."""
+    if feature.is_mask or feature.opt_in or feature.source not in available:
+        return False
+    masks = {selected[name].source for name in selected.masks_around(feature)}
+    return masks <= existing and not available.masks_around(available[feature.source]) <= masks

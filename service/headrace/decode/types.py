@@ -234,7 +234,9 @@ class Node(NamedTuple):
             if len(types) == 1 or schema.kind == "null":
                 return Branch(name, Node(schema, self.path, self.ancestors), None)
             path = self.path.branch(name) if is_named else self.path
-            mask = replace(path.mask_feature(), opt_in=True) if opt_in else path.mask_feature()
+            mask = (
+                replace(path.mask_feature(), opt_in=True) if opt_in and not is_named else path.mask_feature()
+            )
             return Branch(name, Node(schema, path.present(), self.ancestors), mask)
 
         return list(map(branch, self.type.names, types))

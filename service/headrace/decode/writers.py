@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from cachetools import LRUCache
 
@@ -34,6 +34,14 @@ class SchemaOrigin:
     most_lookups: int | None = None
     extends: bool = False
     """Whether a writer that has more than the reader gets the fault UnknownFields."""
+
+
+@runtime_checkable
+class TitledReader(Protocol):
+    """A Reader in a language where the names of types are free text, and so do not refuse a writer."""
+
+    def other_type_warning(self, writer: SchemaSource) -> str | None:
+        """If the writer seems to be of another type."""
 
 
 class WriterSummary(NamedTuple):
@@ -112,4 +120,7 @@ class WriterSchemas:
             return WriterSchema(name, UnknownFields(source))
         self.compiles += 1
         plan = self.decoder.compile(source)
+        if source and isinstance(self._reader, TitledReader):
+            if warning := self._reader.other_type_warning(source):
+                self._origin.finder.warn(f"writer schema {name}: {printable(warning)}")
         return WriterSchema(name, plan, unit_changes(plan.time_units, self._features))

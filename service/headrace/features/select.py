@@ -57,6 +57,8 @@ def select_features(
 
     Of the `opt_in` features, it takes those in `opted_in` and those that `include` names.
     """
+    unwanted = _opt_in_masks(available) - _asked_for(available, config.include)
+    available = _without_masks(available, {name for name in unwanted if name not in opted_in})
     included = _included(available, config.include, config.exclude, opted_in)
     kept = list(dict.fromkeys([*included, *_metadata_features(config, has_text_key)]))
     if config.exclude and not kept:
@@ -92,7 +94,28 @@ def left_out(available: FeatureSet, selected: FeatureSet, config: FeaturesConfig
         return []
     sources = {feature.source for feature in selected}
     with_all = _included(available, config.include, config.exclude, available)
-    return [each.name for each in with_all if each.opt_in and not each.is_mask and each.name not in sources]
+    missing, own_masks = (each for each in with_all if each.name not in sources), _opt_in_masks(available)
+    return [each.name for each in missing if each.opt_in and (not each.is_mask or each.name in own_masks)]
+
+
+def _opt_in_masks(available: FeatureSet) -> set[str]:
+    """The `opt_in` masks around features that the first release gave without them."""
+    if not any(feature.opt_in for feature in available):
+        return set()
+    masks = {mask for each in available if not each.opt_in for mask in available.masks_around(each)}
+    return {name for name in masks if available[name].opt_in}
+
+
+def _without_masks(available: FeatureSet, masks: set[str]) -> FeatureSet:
+    def nearest(mask: str | None) -> str | None:
+        return nearest(available[mask].mask) if mask and mask in masks else mask
+
+    def unmasked(feature: Feature) -> Feature:
+        levels = tuple(replace(level, mask=nearest(level.mask)) for level in feature.levels)
+        nullable = feature.nullable and feature.mask not in masks
+        return replace(feature, mask=nearest(feature.mask), nullable=nullable, levels=levels)
+
+    return FeatureSet(unmasked(each) for each in available if each.name not in masks) if masks else available
 
 
 def _asked_for(available: FeatureSet, include: Sequence[str]) -> set[str]:

@@ -17,6 +17,7 @@ from headrace.executors import SerialExecutor, WorkerPool
 from headrace.features.batch import Decoded
 from headrace.features.feature import ReaderSchema
 from headrace.ingest.outages import BackgroundRetry, Outages
+from headrace.ingest.sample import SampleWait, inference_sample
 from headrace.ingest.stopped import StoppedTopics
 from headrace.ingest.watch import TopicWatch
 from headrace.kafka.errors import TopicDenied
@@ -71,11 +72,13 @@ class Topic:
         self._schema_job: BackgroundRetry | None = None
         self._extension: ReaderSchema | None = None
         self._dataset_check: BackgroundRetry | None = None
-        self._has_advised = False
+        self._properties = context.config.kafka
+        self._has_sampled = self._has_advised = False
         self._advice: set[str] = set()
         self._seconds_this_tick = self._was_new_at = 0.0
 
         watch.wait_for_first_survey()  # After the decoder, so that a mistake in a schema file shows at once.
+        self._sample_wait = SampleWait(self._clock, watch.watermarks)
         self.sink = self._outages.retry(self._open_sink)
         try:
             self._outages.retry(self._pin_schema)
@@ -110,8 +113,8 @@ class Topic:
             raise DecoderBusy
         began = time.monotonic()
         try:
-            if self._decoder.reader is None and self._decoder.propose(self.sink.pinned, messages):
-                raise self._start_schema_job(partial(self._pin_schema, messages))
+            if self._decoder.reader is None:
+                self._look_for_reader(messages)
             with self.monitor.stage("decode"):
                 decoded = self._decoder.decode(messages)
         except SchemaOutgrown as outgrown:
@@ -146,6 +149,27 @@ class Topic:
         if self._schema_job is None:
             self.monitor.schemas(self._decoder.compiles, self._decoder.writers())
 
+    def _look_for_reader(self, messages: Messages) -> None:
+        """Raises DecoderBusy, unless these messages are all bad."""
+        wants_sample = self._decoder.wants_sample(messages)
+        if wants_sample and not self._has_sampled:
+            self._wait_for_sample()
+            self._has_sampled = True
+        elif not self._decoder.propose(self.sink.pinned, messages):
+            return
+        pin = self._pin_from_sample if wants_sample else self._pin_schema
+        raise self._start_schema_job(partial(pin, messages))
+
+    def _wait_for_sample(self) -> None:
+        if not self._sample_wait.is_over(self.watch.watermarks, self.watch.asked_at):
+            if self._clock.monotonic() >= self._sample_wait.quiet_at:
+                self.watch.offsets(since=self._sample_wait.quiet_at)  # It asks for a survey.
+            raise DecoderBusy
+
+    def _pin_from_sample(self, messages: Messages) -> None:
+        sample = inference_sample(self._properties, self.name, self.config, self.watch.ask_watermarks())
+        self._pin_schema(messages, sample)
+
     def _follow_other_replicas(self) -> None:
         """A replica that has found only bad messages goes on once another has committed a good one."""
         is_due = self.guard.blocks_any and self._clock.monotonic() - self._was_new_at > _DATASET_CHECK_SECONDS
@@ -162,13 +186,13 @@ class Topic:
             else:
                 self.guard.deactivate()
 
-    def _pin_schema(self, messages: Messages | None = None) -> None:
+    def _pin_schema(self, messages: Messages | None = None, sample: Messages | None = None) -> None:
         while True:
             pinned = self.sink.pinned
             if pinned and self.config.uses_registry and (schema_id := self.sink.schema_for_units()):
                 pinned = self._decoder.with_units_of(pinned, schema_id)
             with suppress(Conflict):
-                return self._pin(self._decoder.propose(pinned, messages))
+                return self._pin(self._decoder.propose(pinned, messages, sample))
 
     def _extend_schema(self) -> None:
         """If another replica is first, take its version. The message may then need a further one."""
@@ -183,7 +207,9 @@ class Topic:
     def _pin(self, proposed: ReaderSchema | None) -> None:
         reader = self.sink.pin(proposed, partial(self.watch.start_offsets, self.config.start))
         if reader is None:
-            logger.info("%s: the first good message will give the schema", self.name)
+            is_sampled = any(each.infers_schema for each in self.config.parts)
+            source = "a sample of its messages" if is_sampled else "the first good message"
+            logger.info("%s: %s will give the schema", self.name, source)
             return
         before = self._decoder.reader
         self._decoder.adopt(reader)

@@ -228,6 +228,10 @@ class TopicWatch:
         """Ask the broker about one partition, now. It blocks."""
         return self._cluster.offsets(replace(earlier.topic, partitions=(partition,)))
 
+    def ask_watermarks(self) -> dict[int, Watermarks]:
+        """Ask the broker about every partition, now. It blocks."""
+        return self._cluster.watermarks(self._name, list(self.watermarks))
+
     def offset_at(self, partition: int, moment: datetime) -> int:
         """It blocks."""
         return self._cluster.offsets_at(self._name, [partition], moment)[partition]

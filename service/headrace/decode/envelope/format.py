@@ -1,14 +1,14 @@
 """The Format and Reader of a topic with an envelope. They wrap those of the topic's own format."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.envelope.changes import OP, ChangeDecoder
 from headrace.decode.envelope.dialect import Dialect, RowSchema
-from headrace.decode.envelope.unwrap import why_no_schema
-from headrace.decode.format import BodyDecoder, Format, Reader, SchemaSource
+from headrace.decode.envelope.unwrap import row_text, why_no_schema
+from headrace.decode.format import BodyDecoder, Format, GrownSchema, Reader, SamplingFormat, SchemaSource
 from headrace.errors import Fault, OtherType, SchemaError
 from headrace.features.batch import Layout
 from headrace.features.feature import FeatureSet
@@ -27,7 +27,9 @@ class EnvelopeReader:
 
     def extended(self, writer: SchemaSource) -> Self:
         try:
-            rows = self._rows.extended(self._dialect.plain(writer))
+            rows = self._rows.extended(
+                writer if isinstance(writer, GrownSchema) else self._dialect.plain(writer)
+            )
         except Fault:  # Its messages hold no row.
             return self
         return self if rows is self._rows else type(self)(rows, self._dialect, self._is_changes)
@@ -64,6 +66,12 @@ class EnvelopeFormat:
         return EnvelopeReader(
             self._rows.infer(self._dialect.plain(writer), body), self._dialect, self._is_changes
         )
+
+    def infer_from_sample(self, bodies: Sequence[bytes]) -> EnvelopeReader | None:
+        """From JSON that carries no schema."""
+        texts = list(filter(None, map(row_text, bodies))) if self._is_changes else bodies
+        rows = cast(SamplingFormat, self._rows).infer_from_sample(texts)
+        return rows and EnvelopeReader(rows, self._dialect, self._is_changes)
 
     def reader(self, text: str) -> EnvelopeReader:
         return EnvelopeReader(self._rows.reader(text), self._dialect, self._is_changes)

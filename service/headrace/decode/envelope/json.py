@@ -19,6 +19,7 @@ from headrace.decode.envelope.logical_types import (
     paired_values,
     text_time_unit,
 )
+from headrace.decode.envelope.unwrap import NO_SCHEMA
 from headrace.decode.format import (
     Bodies,
     DroppedKeys,
@@ -45,6 +46,7 @@ from headrace.decode.types import (
     descendants,
     features_of,
 )
+from headrace.errors import Fault
 from headrace.features.batch import Layout
 from headrace.features.feature import LogicalType
 
@@ -102,7 +104,7 @@ def _in_avro(schema: Type) -> SchemaSource:
 def _fits_avro(part: Type | Field) -> bool:
     """Whether a part of a JSON Schema gives the same features in Avro's language."""
     if isinstance(part, Field):
-        return part.name.isprintable() and part.name != ""
+        return part.name.isprintable() and part.name != "" and not part.feature_name
     return only_type(part) is not None if isinstance(part, Union) else not isinstance(part, Untyped)
 
 
@@ -159,11 +161,15 @@ class _RowDecoder:
     ) -> None:
         self._layout, self._is_changes = layout, is_changes
         self._decoder = reader.decoder(layout, limits, inferred)
-        self._read = SchemaDocuments.from_source(reader.source).parse()
+        documents = SchemaDocuments.from_source(reader.source)
+        # A reader that came from Connect's schemas has times and decimals whose spelling only they give.
+        self._read, self._needs_schema = documents.parse(), documents.is_avro
         self._complete_deleted = deleted_rows(self._read)
 
     def compile(self, writer: SchemaSource | None) -> _RowPlan:
         if writer is None:
+            if self._needs_schema:
+                raise Fault(NO_SCHEMA.reason, NO_SCHEMA.detail)  # A shared one would gather tracebacks.
             return _RowPlan(self._decoder.compile(None), None, self._complete_deleted)
         written, kept = _Written(writer, self._is_changes), set()
         for node, theirs in paired_values(Node(self._read), written.schema):

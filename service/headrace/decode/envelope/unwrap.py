@@ -14,7 +14,7 @@ from headrace.errors import Fault, Reason
 
 _NULL = b"null"
 
-_NO_SCHEMA = Fault(
+NO_SCHEMA = Fault(
     Reason.WRONG_FRAMING,
     "it does not carry Connect's `schema` beside its `payload`; set `schema` to a file that describes it",
 )
@@ -27,7 +27,14 @@ class _Wrapper(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     payload: msgspec.Raw
 
 
+class _Event(msgspec.Struct, gc=False):
+    op: str
+    before: msgspec.Raw = msgspec.Raw(_NULL)
+    after: msgspec.Raw = msgspec.Raw(_NULL)
+
+
 _parse_wrapper = msgspec.json.Decoder(_Wrapper).decode
+_parse_event = msgspec.json.Decoder(_Event).decode
 
 
 def unwrap_payloads(unframed: Unframed, config: TopicConfig) -> None:
@@ -39,9 +46,6 @@ def unwrap_payloads(unframed: Unframed, config: TopicConfig) -> None:
     starts, ends = bodies.starts.tolist(), bodies.ends.tolist()
     for message in np.flatnonzero(bodies.plans != SKIP).tolist():
         schema, payload = _split(data[starts[message] : ends[message]])
-        if schema == _NULL and payload != _NULL and not config.schema_paths:
-            unframed.reject(message, why_no_schema(payload))
-            continue
         if (index := indexes.get(schema)) is None:
             index = indexes[schema] = unframed.index_of(_writer_key(schema))
         bodies.plans[message], payloads[message] = index, payload
@@ -64,6 +68,14 @@ def _writer_key(schema: bytes) -> WriterKey:
     return WriterKey("configured") if schema == _NULL else WriterKey("inline", b'{"schema":%b}' % schema)
 
 
+def row_text(event: bytes) -> bytes | None:
+    """The row in one of Debezium's change events."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        parsed = _parse_event(event)
+        return bytes(parsed.before if parsed.op == "d" else parsed.after)
+    return None
+
+
 def why_no_schema(body: bytes) -> Fault:
     """The fault of a body that has no schema to be read with."""
     try:
@@ -71,4 +83,4 @@ def why_no_schema(body: bytes) -> Fault:
             return Fault(Reason.WRONG_TYPE, "its payload is null, so it holds no row")
     except Fault as fault:
         return fault.with_traceback(None)
-    return _NO_SCHEMA
+    return NO_SCHEMA

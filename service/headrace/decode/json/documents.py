@@ -13,6 +13,7 @@ from headrace.decode.avro.files import read_schema_files, reader_file
 from headrace.decode.avro.schema import parse_schema, render
 from headrace.decode.format import SchemaSource, check_schema_size, read_schema_text
 from headrace.decode.json.json_schema import allows_anything, parse_json_schema, render_json_schema
+from headrace.decode.json.yaml_schema import yaml_to_json
 from headrace.decode.types import Field, Type, branch_types, decimal_of, descendants, features_of
 from headrace.errors import SchemaError
 
@@ -38,10 +39,10 @@ class SchemaDocuments(msgspec.Struct, frozen=True):
     def from_paths(cls, paths: Sequence[Path], message_type: str | None) -> "SchemaDocuments":
         """Among JSON Schemas, the last file is the one for messages."""
         main = paths[-1]
-        if main.suffix == ".avsc" or main.is_dir() or _is_avro(_load_json(str(main), read_schema_text(main))):
+        if main.suffix == ".avsc" or main.is_dir() or _is_avro(_load_json(str(main), _read_json(main))):
             return cls(True, render(reader_file(read_schema_files(paths), message_type).schema))
-        references = tuple((path.name, read_schema_text(path)) for path in paths[:-1])
-        documents = cls(False, read_schema_text(main), references, main.name)
+        references = tuple((path.name, _read_json(path)) for path in paths[:-1])
+        documents = cls(False, _read_json(main), references, main.name)
         if allows_anything(documents.parse()):
             raise SchemaError(
                 f"{main} gives no `type` or `properties`. Is it a message, and not a JSON Schema?"
@@ -73,6 +74,13 @@ class SchemaDocuments(msgspec.Struct, frozen=True):
         named = [*self.references, (self.name, self.text)]
         check_schema_size(text for _, text in named)
         return parse_json_schema([(name, _load_json(name or "the schema", text)) for name, text in named])
+
+
+def _read_json(path: Path) -> str:
+    """A file that is not named as JSON, and does not begin as JSON does, is YAML."""
+    text = read_schema_text(path)
+    is_json = path.suffix in (".json", ".avsc") or text.lstrip().startswith(("{", "[", '"'))
+    return text if is_json and path.suffix not in (".yaml", ".yml") else yaml_to_json(str(path), text)
 
 
 def _load_json(name: str, text: str) -> Any:

@@ -1,31 +1,42 @@
 """The Format and Reader for JSON."""
 
-from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, Self
+
+import msgspec
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.extension import Dialect, extend_type, new_fields
-from headrace.decode.format import (
-    SchemaSource,
-    null_default,
-    null_in_older_rows,
-)
+from headrace.decode.format import BodyDecoder, GrownSchema, SchemaSource, null_default, null_in_older_rows
 from headrace.decode.json.decoder import JsonDecoder, check_same_type, field_defaults, message_checker
 from headrace.decode.json.documents import SchemaDocuments
+from headrace.decode.json.growth import GrowingDecoder, Growth, integer_with_fraction
+from headrace.decode.json.inference import infer_schema
+from headrace.decode.json.json_schema import UNTITLED
 from headrace.decode.types import (
     Array,
     Map,
     Node,
     Primitive,
+    Record,
     Type,
     Union,
     descendants,
     features_of,
     is_nullable,
+    sole_type,
 )
-from headrace.errors import SchemaError
+from headrace.errors import Fault, Reason, SchemaError
 from headrace.features.batch import Layout
+from headrace.features.feature import DType
+from headrace.features.naming import MAX_FEATURES
+from headrace.features.select import KEY_PREFIX
+
+_FLOATS = (DType.FLOAT32, DType.FLOAT64)
+_FEATURES_PER_KEY = 2
+"""A value and its mask."""
+_ANY_VALUE = SchemaDocuments(False, "{}")
 
 
 def _widen_integers(schema: Type) -> Type:
@@ -40,9 +51,40 @@ def _widen_integers(schema: Type) -> Type:
     return schema
 
 
+def _float_overridden(schema: Type, layout: Layout) -> None:
+    """An integer that a `dtype` override stores as a float may be any number."""
+    floats = {feature.source for feature in layout.features if feature.dtype in _FLOATS}
+    for node, _ in _nodes(Node(schema)):
+        only = sole_type(node.type)
+        if isinstance(only, Primitive) and only.kind == "long" and not only.time and node.path.name in floats:
+            only.kind = "double"
+
+
+def _drop_opt_in(schema: Type, layout: Layout) -> None:
+    """What the dataset has not opted in to is read as the first release read it."""
+
+    def is_selected(node: Node) -> bool:
+        return any(feature.source in layout.slot_by_source for feature in node.features())
+
+    for node, _ in list(_nodes(Node(schema))):
+        match node.type:
+            case Record() as record:
+                record.fields = [f for f in record.fields if not f.opt_in or is_selected(node.child(f))]
+                if (
+                    record.extra
+                    and record.extra.opt_in
+                    and (extra := node.extra())
+                    and not is_selected(extra)
+                ):
+                    record.extra = None
+            case Union([only, _], opt_in=True) as union if node.path.mask_name not in layout.slot_by_source:
+                union.branches, union.names = [only], union.names[:1]
+
+
 class JsonReader:
-    def __init__(self, documents: SchemaDocuments, tells_types_by_name: bool = False) -> None:
-        self.documents, self._tells_types_by_name = documents, tells_types_by_name
+    def __init__(self, documents: SchemaDocuments, config: TopicConfig | None = None) -> None:
+        self.documents, self._config = documents, config
+        self._tells_types_by_name = config is not None and config.other_types is not None
         self._schema = documents.parse()
         # The JSON Schema parser has its own limit on steps, which covers the nulls.
         self.features = features_of(self._schema, count_nulls=documents.is_avro)
@@ -50,17 +92,34 @@ class JsonReader:
         self.text, self.source = documents.to_text(), documents.source
 
     def extended(self, writer: SchemaSource) -> Self:
+        if isinstance(writer, GrownSchema):
+            return type(self)(SchemaDocuments(self.documents.is_avro, writer.text), self._config)
         ours, theirs = self.documents.parse(), SchemaDocuments.from_source(writer).parse()
         check_same_type(ours, theirs, self._tells_types_by_name)
         dialect: Dialect = "avro-for-json" if self.documents.is_avro else "json-schema"
         before = self.documents.describing(ours)
         extend_type(ours, theirs, dialect, adds_top_level_types=not self._tells_types_by_name)
         after = self.documents.describing(ours)
-        return self if after == before else type(self)(after, self._tells_types_by_name)
+        return self if after == before else type(self)(after, self._config)
+
+    def other_type_warning(self, writer: SchemaSource) -> str | None:
+        ours, theirs = self._schema, SchemaDocuments.from_source(writer).parse()
+        if not (isinstance(ours, Record) and isinstance(theirs, Record)):
+            return None
+        if len({ours.short_name, theirs.short_name} - {UNTITLED}) <= 1:
+            return None
+        return (
+            f"its messages are {theirs.full_name}, and are stored as {ours.full_name}. "
+            "If that is another type, set `other_types` to skip or dead-letter"
+        )
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """Older rows read as messages that lack the new keys. A new branch of a union is null in them."""
-        defaults = {each.name: null_default(each) for each in null_in_older_rows(self.features, existing)}
+        maps = filter(None, (node.extra() for node, _ in _nodes(Node(self._schema))))
+        empty = [each for node in maps for each in node.features() if each.name not in existing]
+        defaults = {
+            each.name: null_default(each) for each in (*empty, *null_in_older_rows(self.features, existing))
+        }
         return defaults | field_defaults(list(new_fields(Node(self._schema), existing)))
 
     def check(self, text: bytes) -> None:
@@ -71,28 +130,54 @@ class JsonReader:
     def _check(self) -> Callable[[bytes], None]:
         return message_checker(self._schema, self.features)
 
-    def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> JsonDecoder:
-        schema = _widen_integers(self.documents.parse()) if inferred else self._schema
-        return JsonDecoder(schema, layout, limits, inferred, self._tells_types_by_name)
+    def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> BodyDecoder[Any]:
+        config, schema = self._config, self.documents.parse()
+        if not (config and config.evolve):
+            _drop_opt_in(schema, layout)
+        if inferred:
+            _widen_integers(schema)
+        new_decoder = partial(JsonDecoder, schema, layout, limits, inferred, self._tells_types_by_name)
+        if config is None or config.uses_registry or not inferred:
+            return new_decoder()
+        _float_overridden(schema, layout)
+        growth = Growth(self.documents, JsonReader) if config.evolve else None
+        has_room = len(self.features) + _FEATURES_PER_KEY <= MAX_FEATURES
+        prefix = KEY_PREFIX if config.part == "key" else ""
+        return GrowingDecoder(new_decoder, growth, has_room, partial(_float_remedy, schema, layout, prefix))
+
+
+def _float_remedy(schema: Type, layout: Layout, prefix: str, body: bytes) -> str | None:
+    if (source := integer_with_fraction(schema, body, layout.slot_by_source)) is None:
+        return None
+    name = msgspec.json.encode(prefix + source).decode()
+    return (
+        f"to store such numbers, set `features: {{overrides: {{{name}: {{dtype: float64}}}}}}` "
+        "and write to a new output.path"
+    )
 
 
 def _check_array_names(schema: Type) -> None:
     """Keys may hold dots and hyphens, so two arrays can get one name while their features do not."""
-    seen: dict[str, list[str]] = {}
-    for name, keys in _arrays(Node(schema), []):
-        if name in seen:
-            raise SchemaError(f"the arrays at {seen[name]} and {keys} would both be named {name!r}")
-        seen[name] = keys
+    seen: dict[str, tuple[str, ...]] = {}
+    for node, keys in _nodes(Node(schema)):
+        if isinstance(node.type, Array | Map):
+            if (name := node.path.level_name) in seen:
+                raise SchemaError(f"the arrays at {[*seen[name]]} and {[*keys]} would both be named {name!r}")
+            seen[name] = keys
 
 
-def _arrays(node: Node, keys: list[str]) -> Iterator[tuple[str, list[str]]]:
-    """Yields the name of each array and map, with the keys that lead to it."""
-    for _, branch, _ in node.branches():
-        if isinstance(branch.type, Array | Map):
-            yield branch.path.level_name, keys
-            yield from _arrays(branch.items(), keys)
-        for field in branch.fields:
-            yield from _arrays(branch.child(field), [*keys, field.name])
+def _nodes(node: Node, keys: tuple[str, ...] = ()) -> Iterator[tuple[Node, tuple[str, ...]]]:
+    """The node and each one under it, with the keys that lead there."""
+    yield node, keys
+    if isinstance(node.type, Union):
+        for branch in node.branches():
+            yield from _nodes(branch.node, keys)
+    if isinstance(node.type, Array | Map):
+        yield from _nodes(node.items(), keys)
+    for field in node.fields:
+        yield from _nodes(node.child(field), (*keys, field.name))
+    if extra := node.extra():
+        yield from _nodes(extra, keys)
 
 
 class JsonFormat:
@@ -104,11 +189,25 @@ class JsonFormat:
         return self._reader(SchemaDocuments.from_paths(paths, self._config.message_type)) if paths else None
 
     def infer(self, writer: SchemaSource | None, body: bytes | None) -> JsonReader:
-        assert writer is not None, "the config demands `schema` where the framing names none"
-        return self._reader(SchemaDocuments.from_source(writer))
+        if writer is not None:
+            return self._reader(SchemaDocuments.from_source(writer))
+        self._any_value.check(body or b"")  # A sample with this body in it has given no schema.
+        raise Fault(Reason.WRONG_TYPE, "it shows the type of no field, so no features can be inferred yet")
+
+    def infer_from_sample(self, bodies: Sequence[bytes]) -> JsonReader | None:
+        schema = infer_schema(bodies)
+        return (
+            None
+            if schema is None
+            else self._reader(SchemaDocuments(False, msgspec.json.encode(schema).decode()))
+        )
 
     def reader(self, text: str) -> JsonReader:
         return self._reader(SchemaDocuments.from_text(text))
 
+    @cached_property
+    def _any_value(self) -> JsonReader:
+        return JsonReader(_ANY_VALUE)
+
     def _reader(self, documents: SchemaDocuments) -> JsonReader:
-        return JsonReader(documents, tells_types_by_name=self._config.other_types is not None)
+        return JsonReader(documents, self._config)

@@ -7,12 +7,12 @@ from datetime import datetime
 from types import NoneType
 from typing import Any
 
+import numpy as np
+
 from headrace.decode.format import MAX_KEY_CHARS
 from headrace.decode.json.json_schema import UNTITLED, render_json_schema
 from headrace.decode.json.new_fields import OTHER_KEYS, fit_new_fields
 from headrace.decode.json.sample import (
-    INT64,
-    SAMPLE_MESSAGES,
     Values,
     by_key,
     is_few,
@@ -42,6 +42,7 @@ _QUOTED_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,18})")
 _QUOTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|NaN|-?Infinity")
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:[0-5]\d)", re.ASCII)
 _DIGIT = re.compile(r"[0-9]")
+_INT64 = np.iinfo(np.int64)
 _LARGEST_EXACT_FLOAT32 = 2**24
 _MAP_DEPTH = 2
 
@@ -53,14 +54,14 @@ _MOST_RARE_KEYS = 100
 
 def infer_schema(bodies: Sequence[bytes]) -> dict[str, Any] | None:
     """A JSON Schema that gives the features of these messages. None if none of them is usable."""
-    rows = parse_sample(bodies)
+    bodies, rows = parse_sample(bodies)
     odd = odd_messages({number: key_paths(own) for number, own in rows.items()}, others=0)
     rows = {number: own for number, own in rows.items() if number not in odd}
     objects = of_type(rows, dict)
     if 2 * len(objects) >= len(rows):
         schema = _object(objects, depth=0)
     else:  # A line of text or a binary message can be JSON by chance.
-        schema = infer_type(rows, depth=0) if 2 * len(rows) > min(len(bodies), SAMPLE_MESSAGES) else None
+        schema = infer_type(rows, depth=0) if 2 * len(rows) > len(bodies) else None
     if schema is None or isinstance(schema, Untyped):
         return None
     fit_new_fields(schema, {each for each in descendants(schema) if isinstance(each, Field)})
@@ -91,9 +92,23 @@ def infer_type(values: Values, depth: int) -> Type | None:
 
 def infer_fields(keys: Mapping[str, Values], depth: int) -> list[Field]:
     """For those keys of an object at this depth that show their type and can name a feature."""
-    usable = (key for key in keys if len(key) <= MAX_KEY_CHARS and key.isprintable())
+    usable = filter(can_name_a_feature, keys if depth < MAX_NESTING else ())
     types = {key: infer_type(keys[key], depth + 1) for key in usable}
     return [Field(key, or_null(schema)) for key, schema in types.items() if schema]
+
+
+def can_name_a_feature(key: str) -> bool:
+    return len(key) <= MAX_KEY_CHARS and key.isprintable()
+
+
+def common_keys(keys: Mapping[str, Values], messages: int) -> dict[str, Values]:
+    return {key: values for key, values in keys.items() if len(values) > max(1, _RARE_SHARE * messages)}
+
+
+def needs_float(values: list[Any]) -> bool:
+    """Whether any is a number, bare or quoted, that is no 64-bit integer."""
+    numbers = _numbers(values)
+    return any(type(each) is float and not each.is_integer() for each in numbers) or not _fit_int64(numbers)
 
 
 def other_keys() -> Field:
@@ -106,8 +121,9 @@ def keeps_changing(keys: Mapping[str, Values], messages: int) -> bool:
     with_own_keys = {number for values in keys.values() if len(values) == 1 for number in values}
     if len(with_own_keys) >= _MESSAGES_WITH_OWN_KEYS and not is_few(len(with_own_keys), messages):
         return True
-    rare = [values for values in keys.values() if len(values) <= _RARE_SHARE * messages]
-    return len(rare) > _MOST_RARE_KEYS and len(_usual_kinds(pooled(rare))) == 1
+    common = common_keys(keys, messages)
+    rare = [values for key, values in keys.items() if key not in common]
+    return messages > 1 and len(rare) > _MOST_RARE_KEYS and len(_usual_kinds(pooled(rare))) == 1
 
 
 def look_like_ids(keys: Collection[str]) -> bool:
@@ -121,10 +137,9 @@ def _object(values: Values, depth: int) -> Type | None:
     if not (keeps_changing(keys, messages) or (has_only_ids and messages >= _MESSAGES_WITH_ONLY_IDS)):
         fields = infer_fields(keys, depth)
         return Record(UNTITLED, (), fields) if fields else None
-    common = {key: each for key, each in keys.items() if len(each) > max(1, _RARE_SHARE * messages)}
     everything = pooled(keys.values())
     is_uniform = depth > 0 and len(_usual_kinds(everything)) == 1
-    if not is_uniform and (fields := infer_fields(common, depth)):
+    if not is_uniform and (fields := infer_fields(common_keys(keys, messages), depth)):
         return Record(UNTITLED, (), fields, extra=other_keys())
     items = _item_type(everything, depth + _MAP_DEPTH)
     return items and Map(items)
@@ -159,22 +174,24 @@ def _usual_kinds(values: Values) -> list[str]:
 def _number(values: Values) -> Primitive:
     with_floats, largest = 0, 0
     for own in values.values():
-        numbers = [_unquoted(each) if type(each) is str else each for each in own]
-        integers = [each for each in numbers if type(each) is int]
-        is_in_range = not integers or (min(integers) in INT64 and max(integers) in INT64)
-        if float in set(map(type, numbers)) or not is_in_range:
+        numbers = _numbers(own)
+        if float in set(map(type, numbers)) or not _fit_int64(numbers):
             with_floats += 1
         else:
-            largest = max(largest, max(map(abs, integers), default=0))
+            largest = max(largest, max(map(abs, numbers), default=0))
     # A few odd values must not turn ids or times into floats, which would round them all.
     are_odd = largest > _LARGEST_EXACT_FLOAT32 and is_few(with_floats, len(values) - with_floats)
     return Primitive("double" if with_floats and not are_odd else "long")
 
 
-def _unquoted(text: str) -> int | float | None:
-    if _QUOTED_INTEGER.fullmatch(text):
-        return int(text)
-    return float(text) if _QUOTED_NUMBER.fullmatch(text) else None
+def _numbers(values: list[Any]) -> list[Any]:
+    quoted = (each for each in values if type(each) is str and _QUOTED_NUMBER.fullmatch(each))
+    bare = [each for each in values if type(each) in (int, float)]
+    return bare + [int(each) if _QUOTED_INTEGER.fullmatch(each) else float(each) for each in quoted]
+
+
+def _fit_int64(numbers: list[Any]) -> bool:
+    return not numbers or (min(numbers) >= _INT64.min and max(numbers) <= _INT64.max)
 
 
 def _text(values: Values) -> Primitive:

@@ -28,7 +28,7 @@ class _Claim(NamedTuple):
     records: list[Node]
 
 
-def fit_new_fields(schema: Type, new: Container[Field]) -> None:
+def fit_new_fields(schema: Type, new: Container[object]) -> None:
     """Rename the new fields whose features would clash, and remove those that pass the feature limit.
 
     Old fields choose first, and then keys with no dot or hyphen. Raises SchemaError past the limit on depth.
@@ -97,7 +97,7 @@ def _branches_inside(node: Node) -> Iterator[Branch]:
             yield from _branches_inside(branch.node.items())
 
 
-def _remove(schema: Type, removed: set[Field], new: Container[Field]) -> bool:
+def _remove(schema: Type, removed: set[Field], new: Container[object]) -> bool:
     """Return whether that leaves a record with no field. If the record is new, it then goes too."""
 
     def stays(field: Field) -> bool:

@@ -6,12 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.features.naming import MAX_NESTING
 
 SAMPLE_MESSAGES = 1000
-INT64 = range(-(2**63), 2**63)
 
 Values = dict[int, list[Any]]
 """The values at one path, by their message. Each message has one vote, however many it holds."""
@@ -31,10 +30,16 @@ def is_few(count: int, others: int) -> bool:
     return count * max(5, 2 * count) <= others
 
 
-def parse_sample(bodies: Sequence[bytes], has_rows: bool = True) -> Values:
-    """The rows of each usable message. With `has_rows`, an array of objects is several rows."""
-    parsed = (_rows(body, has_rows) for body in _within_limits(bodies))
-    return {number: rows for number, rows in enumerate(parsed) if rows}
+class Sample(NamedTuple):
+    bodies: list[bytes]
+    """Those that were parsed."""
+    rows: Values
+    """The rows of each usable one, by its index. An array of objects, or several lines, are several rows."""
+
+
+def parse_sample(bodies: Sequence[bytes]) -> Sample:
+    chosen = _within_limits(bodies)
+    return Sample(chosen, {number: rows for number, rows in enumerate(map(_rows, chosen)) if rows})
 
 
 def _within_limits(bodies: Sequence[bytes]) -> list[bytes]:
@@ -42,11 +47,12 @@ def _within_limits(bodies: Sequence[bytes]) -> list[bytes]:
     small = [body for body in bodies if len(body) <= _LARGE_BODY_BYTES]
     is_mostly_small = 2 * len(small) > len(bodies)
     kept = small if is_mostly_small else [body for body in bodies if len(body) <= _MAX_BODY_BYTES]
-    step = max(1, len(kept) / SAMPLE_MESSAGES, sum(map(len, kept)) / _SAMPLE_BYTES)
-    return [kept[int(index * step)] for index in range(math.ceil(len(kept) / step - 1e-9))]
+    fitting = math.ceil(len(kept) * _SAMPLE_BYTES / max(1, sum(map(len, kept))))
+    count = min(len(kept), SAMPLE_MESSAGES, fitting)
+    return [kept[index * len(kept) // count] for index in range(count)]
 
 
-def _rows(body: bytes, has_rows: bool) -> list[Any]:
+def _rows(body: bytes) -> list[Any]:
     try:
         documents = list(_documents(body.decode("utf-8-sig")))
     except (ValueError, RecursionError):
@@ -54,8 +60,8 @@ def _rows(body: bytes, has_rows: bool) -> list[Any]:
     if body.count(b"[") + body.count(b"{") > MAX_NESTING and _is_too_deep(documents):
         return []
     if len(documents) > 1:
-        return documents if has_rows and _are_objects(documents) else []
-    is_batch = has_rows and documents and isinstance(documents[0], list) and _are_objects(documents[0])
+        return documents if _are_objects(documents) else []
+    is_batch = documents and isinstance(documents[0], list) and _are_objects(documents[0])
     return documents[0] if is_batch else [each for each in documents if each is not None]
 
 

@@ -15,6 +15,7 @@ from headrace.decode.topic import TopicDecoder
 from headrace.errors import ConfigError, HeadraceError
 from headrace.features.feature import FeatureSet, ReaderSchema
 from headrace.features.splits import Splitter
+from headrace.ingest.sample import oldest_ranges, read_ranges
 from headrace.kafka.cluster import Cluster
 from headrace.kafka.reader import RangeReader
 from headrace.pipeline.policy import MAX_BAD_AT_START
@@ -95,8 +96,13 @@ def _check_split(config: Config, topic: str, split: str | None) -> None:
 
 
 def _schema_from_messages(config: Config, topic_range: TopicRange, decoder: TopicDecoder) -> ReaderSchema:
-    """The schema of the topic's first good message, whatever the range, so that all workers agree."""
+    """The schema of the topic's first messages, whatever the range, so that all workers agree."""
     topic, seen = topic_range.topic.name, 0
+    if any(each.infers_schema for each in decoder.config.parts):
+        ranges = oldest_ranges(topic_range.watermarks)
+        sample = read_ranges(config.kafka, topic, decoder.config, ranges, OUTAGE_TIMEOUT_SECONDS)
+        if found := retry_pending(partial(decoder.propose, None, sample)):
+            return found
     reassembler = Reassembler(config.topic(topic), {}, repeatable=True)
     with RangeReader(
         config.kafka, topic, topic_range.watermarks, timeout_seconds=OUTAGE_TIMEOUT_SECONDS
