@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import count
-from typing import Literal
+from typing import Any, Literal
 
 from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.schema import branch_names

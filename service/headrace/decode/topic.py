@@ -28,7 +28,7 @@ from headrace.decode.writers import WriterSummary
 from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPending
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.evolve import extend, with_defaults
-from headrace.features.feature import TEXT_KEY, FeatureSet, ReaderSchema, SchemaText
+from headrace.features.feature import TEXT_KEY, Feature, FeatureSet, ReaderSchema, SchemaText
 from headrace.features.select import is_from_kafka, key_features, left_out, select_features
 from headrace.messages import NO_MESSAGES, Messages
 

@@ -120,7 +120,7 @@ class WriterSchemas:
             return WriterSchema(name, UnknownFields(source))
         self.compiles += 1
         plan = self.decoder.compile(source)
-        if source and isinstance(self._reader, TitledReader):
-            if warning := self._reader.other_type_warning(source):
-                self._origin.finder.warn(f"writer schema {name}: {printable(warning)}")
+        reader = self._reader
+        if source and isinstance(reader, TitledReader) and (warning := reader.other_type_warning(source)):
+            self._origin.finder.warn(f"writer schema {name}: {printable(warning)}")
         return WriterSchema(name, plan, unit_changes(plan.time_units, self._features))

@@ -71,7 +71,7 @@ class EnvelopeFormat:
         """From JSON that carries no schema."""
         texts = list(filter(None, map(row_text, bodies))) if self._is_changes else bodies
         rows = cast(SamplingFormat, self._rows).infer_from_sample(texts)
-        return rows and EnvelopeReader(rows, self._dialect, self._is_changes)
+        return None if rows is None else EnvelopeReader(rows, self._dialect, self._is_changes)
 
     def reader(self, text: str) -> EnvelopeReader:
         return EnvelopeReader(self._rows.reader(text), self._dialect, self._is_changes)

@@ -96,7 +96,7 @@ def odd_messages(paths: dict[int, set[int]], others: int) -> set[int]:
 
 def key_paths(values: Iterable[Any], path: int = 0) -> set[int]:
     """A hash of the path to each key inside these values."""
-    found = set()
+    found = set[int]()
     pending = [(path, each) for each in values]
     while pending:
         path, value = pending.pop()
