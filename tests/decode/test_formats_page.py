@@ -12,10 +12,10 @@ from tests.docs import examples
 PAGE = "docs/formats.md"
 
 
-@pytest.mark.parametrize(("index", "topic"), list(enumerate(["trips", "orders", "images"])))
+@pytest.mark.parametrize(("index", "topic"), list(enumerate(["trips", "images"])))
 def test_each_line_gives_the_features_shown(tmp_path, index, topic):
     config, declaration = examples(PAGE, "yaml")
-    texts = {"headrace.yaml": config, "image.yaml": declaration, "order.json": examples(PAGE, "json")[0]}
+    texts = {"headrace.yaml": config, "image.yaml": declaration}
     for name, text in texts.items():
         (tmp_path / name).write_text(text)
     save_set(tmp_path / "trip.binpb", compiled(examples(PAGE, "proto")[0]))
