@@ -83,7 +83,8 @@ class BatchDecoder:
         messages, message_schemas = messages[:count], unframed.bodies.plans[:count]
         row_messages = _row_messages(messages, unframed.bodies, faults)
         bad_rows, needs_padding = check_shapes(batch) if self._has_shapes else ({}, False)
-        bad_rows |= _convert_times(batch, writers, message_schemas, row_messages)
+        if self._config.format != "json":  # Its kernel converts them, knowing which were written as text.
+            bad_rows |= _convert_times(batch, writers, message_schemas, row_messages)
         if bad_rows or needs_padding:
             batch, row_messages = _without_bad_rows(batch, row_messages, bad_rows, faults)
         self._add_metadata(batch, messages, row_messages)

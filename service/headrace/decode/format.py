@@ -81,7 +81,9 @@ class Bodies:
     plans: Ints
     """For each body, an index into the plans that come with it, or SKIP."""
     record_counts: Ints
-    """How many records each body holds. Only an Avro container has other than one."""
+    """How many records each body holds. An Avro container says so itself, and the JSON decoder counts them."""
+    may_hold_several: bool = True
+    """Whether a JSON body may be several rows. A key is one, and so is what comes in an envelope."""
 
     @classmethod
     def join(cls, values: Sequence[bytes]) -> "Bodies":
@@ -216,8 +218,12 @@ class DroppedKeys:
         self.time_units: dict[str, LogicalType] = {}
         self._max_fields = len(self.dropped_fields) + MAX_DROPPED_KEYS
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.dropped_fields) >= self._max_fields
+
     def add(self, name: str) -> None:
-        if len(self.dropped_fields) < self._max_fields:
+        if not self.is_full:
             self.dropped_fields[name[:MAX_KEY_CHARS]] = None
 
 

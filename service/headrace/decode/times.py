@@ -50,7 +50,12 @@ def unit_changes(written: Mapping[str, LogicalType], features: FeatureSet) -> li
                 f"{feature.source} is written as {theirs}, which cannot be read as {ours}; "
                 f"add `{feature.source}` to features.exclude, or write to a new output.path"
             )
-        source, target = (_NANOS[unit.rpartition("-")[2]] for unit in (theirs, ours))
-        if source != target:
-            changes.append(UnitChange(feature, max(1, source // target), max(1, target // source)))
+        if (ratio := unit_ratio(theirs, ours)) != (1, 1):
+            changes.append(UnitChange(feature, *ratio))
     return changes
+
+
+def unit_ratio(written: LogicalType, read: LogicalType) -> tuple[int, int]:
+    """Return (multiplier, divisor)."""
+    source, target = (_NANOS[unit.rpartition("-")[2]] for unit in (written, read))
+    return max(1, source // target), max(1, target // source)

@@ -1,7 +1,7 @@
 """Envelopes in JSON."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -10,7 +10,7 @@ from headrace.decode.avro.files import read_schema_files, reader_file
 from headrace.decode.avro.schema import render
 from headrace.decode.envelope.connect_schema import parse_connect_schema
 from headrace.decode.envelope.dialect import ROW_NAME, RowSchema, row_type
-from headrace.decode.envelope.json_values import chained, conversion, deleted_rows
+from headrace.decode.envelope.json_values import Spellings, refuse_empty_deletes, zero_columns
 from headrace.decode.envelope.logical_types import (
     check_nano_time,
     make_plain,
@@ -22,19 +22,18 @@ from headrace.decode.envelope.logical_types import (
 from headrace.decode.envelope.unwrap import NO_SCHEMA
 from headrace.decode.format import (
     Bodies,
-    DroppedKeys,
+    BodyDecoder,
     Format,
-    Plan,
     Reader,
     Rows,
     SchemaSource,
     check_schema_size,
     read_schema_text,
 )
+from headrace.decode.json.decoder import JsonDecoder, JsonPlan
 from headrace.decode.json.documents import SchemaDocuments
-from headrace.decode.json.format import JsonReader
 from headrace.decode.json.json_schema import render_json_schema
-from headrace.decode.json.parsing import Conversion, ConvertedBodies
+from headrace.decode.json.program import FILLS_BLANKS, UNWRAPS
 from headrace.decode.types import (
     Field,
     Node,
@@ -48,27 +47,11 @@ from headrace.decode.types import (
 )
 from headrace.errors import Fault
 from headrace.features.batch import Layout
-from headrace.features.feature import LogicalType
 
-# An object with no `properties` is kept as JSON text.
+# An object with no `properties` is kept as JSON text, here as it is written.
 _EVENT = (
     '{"properties": {"before": {"type": "object"}, "after": {"type": "object"}, "op": {"type": "string"}}}'
 )
-
-
-@dataclass(frozen=True)
-class _RowPlan:
-    inner: Plan
-    convert: Conversion | None
-    complete_deleted: Conversion
-
-    @property
-    def dropped_fields(self) -> Collection[str]:
-        return self.inner.dropped_fields
-
-    @property
-    def time_units(self) -> Mapping[str, LogicalType]:
-        return self.inner.time_units
 
 
 class _Written:
@@ -104,7 +87,7 @@ def _in_avro(schema: Type) -> SchemaSource:
 def _fits_avro(part: Type | Field) -> bool:
     """Whether a part of a JSON Schema gives the same features in Avro's language."""
     if isinstance(part, Field):
-        return part.name.isprintable() and part.name != "" and not part.feature_name
+        return part.name.isprintable() and part.name != "" and not part.feature_name and not part.feature_name
     return only_type(part) is not None if isinstance(part, Union) else not isinstance(part, Untyped)
 
 
@@ -141,18 +124,19 @@ class JsonDialect:
     def event_decoder(self, layout: Layout, limits: Limits) -> "_EventDecoder":
         return _EventDecoder(layout, limits)
 
-    def for_deletes(self, plan: _RowPlan) -> _RowPlan:
-        return replace(plan, convert=chained(plan.convert, plan.complete_deleted))
+    def for_deletes(self, plan: JsonPlan) -> JsonPlan:
+        settings = plan.settings.copy()
+        settings[FILLS_BLANKS] = True
+        return replace(plan, settings=settings, rewrites=(*plan.rewrites, refuse_empty_deletes))
 
 
-class _EventDecoder:
+class _EventDecoder(JsonDecoder):
     def __init__(self, layout: Layout, limits: Limits) -> None:
-        self.decode = (
-            JsonReader(SchemaDocuments(False, _EVENT)).decoder(layout, limits, inferred=False).decode
-        )
+        event = SchemaDocuments(False, _EVENT).parse()
+        super().__init__(event, layout, limits, open_enums=False, tells_types_by_name=False, verbatim=True)
 
-    def compile(self, writer: SchemaSource | None) -> DroppedKeys:
-        return DroppedKeys()
+    def compile(self, writer: SchemaSource | None) -> JsonPlan:
+        return super().compile(None)
 
 
 class _RowDecoder:
@@ -160,17 +144,17 @@ class _RowDecoder:
         self, reader: Reader, layout: Layout, limits: Limits, inferred: bool, is_changes: bool
     ) -> None:
         self._layout, self._is_changes = layout, is_changes
-        self._decoder = reader.decoder(layout, limits, inferred)
+        self._decoder: BodyDecoder[JsonPlan] = reader.decoder(layout, limits, inferred)
         documents = SchemaDocuments.from_source(reader.source)
         # A reader that came from Connect's schemas has times and decimals whose spelling only they give.
         self._read, self._needs_schema = documents.parse(), documents.is_avro
-        self._complete_deleted = deleted_rows(self._read)
+        self._zeros = zero_columns(self._read) if is_changes else {}
 
-    def compile(self, writer: SchemaSource | None) -> _RowPlan:
+    def compile(self, writer: SchemaSource | None) -> JsonPlan:
         if writer is None:
             if self._needs_schema:
                 raise Fault(NO_SCHEMA.reason, NO_SCHEMA.detail)  # A shared one would gather tracebacks.
-            return _RowPlan(self._decoder.compile(None), None, self._complete_deleted)
+            return replace(self._decoder.compile(None), blanks=self._zeros)
         written, kept = _Written(writer, self._is_changes), set()
         for node, theirs in paired_values(Node(self._read), written.schema):
             if node.path.name in self._layout.slot_by_source:
@@ -178,9 +162,10 @@ class _RowDecoder:
             is_bytes = theirs.kind == "bytes" and not decimal_of(theirs)
             if node.type.kind in ("string", "untyped") and (is_bytes or text_time_unit(theirs)):
                 kept.add(theirs)  # The reader asks for text.
-        convert = conversion(Node(written.schema), kept)
-        return _RowPlan(self._decoder.compile(written.plain(kept)), convert, self._complete_deleted)
+        spellings = Spellings(written.schema, kept)
+        plan = self._decoder.compile(written.plain(kept))
+        plan.settings[UNWRAPS] = False  # The schema is only rendered in Avro's language.
+        return replace(plan, rewrites=(spellings.rewrite,), blanks=self._zeros)
 
-    def decode(self, bodies: Bodies, plans: Sequence[_RowPlan]) -> Rows:
-        converted = ConvertedBodies(**vars(bodies), conversions=[plan.convert for plan in plans])
-        return self._decoder.decode(converted, [plan.inner for plan in plans])
+    def decode(self, bodies: Bodies, plans: Sequence[JsonPlan]) -> Rows:
+        return self._decoder.decode(bodies, plans)

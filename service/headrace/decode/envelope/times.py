@@ -1,4 +1,4 @@
-"""Reads the ISO 8601 dates and times that Debezium writes as text."""
+"""Reads the ISO 8601 dates and times that are written as text, RFC 3339's among them."""
 
 import numpy as np
 
@@ -11,14 +11,16 @@ INFINITY = 2**63 - 1
 """PostgreSQL's `infinity`, as PostgreSQL and DuckDB hold it themselves."""
 
 _DATE, _TIME, _TIMESTAMP = range(3)
-_KINDS = {LogicalType.DATE: _DATE, LogicalType.TIME_MICROS: _TIME}
+_KINDS = {LogicalType.DATE: _DATE, LogicalType.TIME_MILLIS: _TIME, LogicalType.TIME_MICROS: _TIME}
 
 _ZERO, _NINE, _PLUS, _MINUS, _COLON, _POINT, _T, _SPACE, _Z = b"09+-:.T Z"
+_LOWER_T, _LOWER_Z = b"tz"
 _INFINITY_WORD = int.from_bytes(b"infinity", "little")
 _WORD_BYTES = 8
 _FAILED = -1
 
-_MICROS = 10**6
+_MICROS, _NANOS = 10**6, 10**9
+_NANOS_PER_MICRO = _NANOS // _MICROS
 _DAY_MICROS = 24 * 60 * 60 * _MICROS
 _YEAR_DIGITS, _MAX_YEAR_DIGITS = 4, 6
 _MAX_YEAR = 290_000  # Microseconds fill an int64 soon after.
@@ -28,10 +30,15 @@ _DAYS_TO_1970 = 719_162
 _SIXTY = 60
 
 
-def read_times(heap: bytes, spans: Ints, unit: LogicalType) -> Ints:
+def kind_of(unit: LogicalType) -> int:
+    """What `read_time` takes to read a date, a time of day or a timestamp."""
+    return _KINDS.get(unit, _TIMESTAMP)
+
+
+def read_times(heap: bytes | Bytes, spans: Ints, unit: LogicalType) -> Ints:
     """Days for a date, and otherwise microseconds in UTC. Text that is no such time gives INVALID."""
     numbers = np.empty(len(spans), np.int64)
-    _read_times(as_bytes(heap), np.array(spans, np.int64, order="C"), _KINDS.get(unit, _TIMESTAMP), numbers)
+    _read_times(as_bytes(heap), np.array(spans, np.int64, order="C"), kind_of(unit), numbers)
     return numbers
 
 
@@ -87,61 +94,65 @@ def _date(data: Bytes, pos: int, end: int) -> tuple[int, int]:
 
 @helper
 def _fraction(data: Bytes, pos: int, end: int) -> tuple[int, int]:
-    """Digits past the sixth are dropped."""
-    micros, place, start = 0, _MICROS, pos
+    """Digits past the ninth are dropped."""
+    nanos, place, start = 0, _NANOS, pos
     while _is_digit(data, pos, end):
         place //= 10
-        micros, pos = micros + (_peek(data, pos, end) - _ZERO) * place, pos + 1
-    return micros, pos if pos > start else _FAILED
+        nanos, pos = nanos + (_peek(data, pos, end) - _ZERO) * place, pos + 1
+    return nanos, pos if pos > start else _FAILED
 
 
 @helper
 def _clock(data: Bytes, pos: int, end: int) -> tuple[int, int]:
-    """Hours, then perhaps minutes, seconds and a fraction, as microseconds."""
+    """Hours, then perhaps minutes, seconds and a fraction, as nanoseconds. A leap second is the next one."""
     seconds, pos = _digits(data, pos, end, 2, 2)
     fraction = 0
-    for _ in range(2):
+    for is_seconds in (False, True):
         part = 0
         if _peek(data, pos, end) == _COLON:
             part, pos = _pair_after(data, pos, end, _COLON)
-        seconds, pos = seconds * _SIXTY + part, pos if part < _SIXTY else _FAILED
+        may_leap = is_seconds and seconds % _SIXTY == _SIXTY - 1
+        seconds, pos = seconds * _SIXTY + part, pos if part < _SIXTY + may_leap else _FAILED
     if _peek(data, pos, end) == _POINT:
         fraction, pos = _fraction(data, pos + 1, end)
-    micros = seconds * _MICROS + fraction
-    return micros, pos if micros <= _DAY_MICROS else _FAILED
+        fraction = 0 if part == _SIXTY else fraction
+    nanos = seconds * _NANOS + fraction
+    return nanos, pos if nanos // _NANOS_PER_MICRO <= _DAY_MICROS else _FAILED
 
 
 @helper
 def _offset(data: Bytes, pos: int, end: int) -> tuple[int, int]:
     sign, after_sign = _sign(data, pos, end)
     if after_sign == pos:
-        return 0, pos + int(_peek(data, pos, end) == _Z)
-    micros, pos = _clock(data, after_sign, end)
-    return sign * micros, pos
+        return 0, pos + int(_peek(data, pos, end) in (_Z, _LOWER_Z))
+    nanos, pos = _clock(data, after_sign, end)
+    return sign * (nanos // _NANOS_PER_MICRO), pos
 
 
 @helper
-def _read_time(data: Bytes, pos: int, end: int, kind: int) -> int:
+def read_time(data: Bytes, pos: int, end: int, kind: int) -> tuple[int, int]:
+    """Return (what `read_times` gives, the nanoseconds after that)."""
     sign, word = _sign(data, pos, end)
     if kind == _TIMESTAMP and end - word == _WORD_BYTES and load(data, word, np.int64) == _INFINITY_WORD:
-        return sign * INFINITY
-    days, micros = 0, 0
+        return sign * INFINITY, 0
+    days, nanos = 0, 0
     if kind != _TIME:
         days, pos = _date(data, pos, end)
     if kind == _TIMESTAMP:
         separator = _peek(data, pos, end)
-        pos = pos + 1 if separator in (_T, _SPACE) else _FAILED
+        pos = pos + 1 if separator in (_T, _LOWER_T, _SPACE) else _FAILED
     if kind != _DATE:
-        micros, pos = _clock(data, pos, end)
+        nanos, pos = _clock(data, pos, end)
     offset, pos = _offset(data, pos, end)
     if pos != end:
-        return INVALID
+        return INVALID, 0
+    micros, rest = divmod(nanos, _NANOS_PER_MICRO)
     if kind == _TIME:
-        return (micros - offset) % _DAY_MICROS
-    return days if kind == _DATE else days * _DAY_MICROS + micros - offset
+        return (micros - offset) % _DAY_MICROS, rest
+    return days if kind == _DATE else days * _DAY_MICROS + micros - offset, rest
 
 
 @kernel
 def _read_times(data: Bytes, spans: Ints, kind: int, numbers: Ints) -> None:
     for index in range(len(spans)):
-        numbers[index] = _read_time(data, spans[index, 0], spans[index, 0] + spans[index, 1], kind)
+        numbers[index] = read_time(data, spans[index, 0], spans[index, 0] + spans[index, 1], kind)[0]

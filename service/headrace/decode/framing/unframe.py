@@ -37,5 +37,6 @@ def unframe(messages: Messages, config: TopicConfig) -> Unframed:
     unframed = Unframed(bodies, bodies.reject_oversized(config.limits))
     _FRAMINGS[config.framing](unframed, messages, config)
     if config.format == "json" and config.envelope != "none" and not config.uses_registry:
-        unwrap_payloads(unframed, config)
+        unwrap_payloads(unframed)
+    unframed.bodies.may_hold_several = config.part != "key" and config.envelope == "none"
     return unframed
