@@ -81,7 +81,7 @@ class Bodies:
     plans: Ints
     """For each body, an index into the plans that come with it, or SKIP."""
     record_counts: Ints
-    """How many records each body holds. An Avro container says so itself, and the JSON decoder counts them."""
+    """How many records each body holds. An Avro container says so, and the JSON decoder counts them."""
     may_hold_several: bool = True
     """Whether a JSON body may be several rows. A key is one, and so is what comes in an envelope."""
 
