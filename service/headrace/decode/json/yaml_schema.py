@@ -19,7 +19,9 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 def yaml_to_json(name: str, text: str) -> str:
     """Only what JSON spells alike is a boolean or a number, so the key `on` and the symbol `NO` stay text."""
     try:
-        return json.dumps(_Converter(name).value(yaml.compose(text, yaml.SafeLoader)))
+        if not isinstance(root := yaml.compose(text, yaml.SafeLoader), yaml.MappingNode):
+            raise SchemaError(f"{name} is neither JSON nor a YAML mapping")
+        return json.dumps(_Converter(name).value(root))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SchemaError(f"{name}{line}: {error.problem}") from None
@@ -32,11 +34,20 @@ def yaml_to_json(name: str, text: str) -> str:
 class _Converter:
     def __init__(self, name: str) -> None:
         self._name, self._values = name, 0
+        self._converted: dict[yaml.Node, tuple[Any, int]] = {}
+        """Each node's value, and how many values that holds. An alias is the node that it names."""
 
-    def value(self, node: yaml.Node | None) -> Any:
-        self._values += 1
+    def value(self, node: yaml.Node) -> Any:
+        before = self._values
+        if node not in self._converted:
+            self._converted[node] = self._convert(node), 1 + self._values - before
+        value, size = self._converted[node]
+        self._values = before + size
         if self._values > _MAX_VALUES:
             raise SchemaError(f"{self._name} expands past the limit of {_MAX_VALUES:,} values")
+        return value
+
+    def _convert(self, node: yaml.Node) -> Any:
         match node:
             case yaml.MappingNode():
                 return self._object(node)
@@ -44,7 +55,7 @@ class _Converter:
                 return list(map(self.value, node.value))
             case yaml.ScalarNode(style=None, value=text):
                 return json.loads(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower(), text)
-        return node and node.value
+        return node.value
 
     def _object(self, node: yaml.MappingNode) -> dict[str, Any]:
         merged: dict[str, Any] = {}
