@@ -32,9 +32,10 @@ from headrace.messages import NO_MESSAGES
 ONLY_IN_THE_PYTHON_API = ("headrace.chunked.riegeli", "headrace.frameworks", "headrace.readers")
 PAIRS = {"type": "array", "items": "long"}
 PIECE_BYTES = 2048
-PRICE = b"""{"payload": {"at": "2026-01-31T12:00:00Z", "price": "AQ=="},
+PRICE = b"""{"payload": {"at": "2026-01-31T12:00:00Z", "price": "AQ==", "code": "AQ=="},
 "schema": {"type": "struct", "fields": [
 {"field": "at", "type": "string", "name": "io.debezium.time.ZonedTimestamp"},
+{"field": "code", "type": "bytes"},
 {"field": "price", "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal",
  "parameters": {"scale": 2}}
 ]}}"""
@@ -63,12 +64,12 @@ def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) 
     descriptors = FileDescriptorSet()
     FieldMask.DESCRIPTOR.file.CopyToProto(descriptors.file.add())
     (folder / "mask.desc").write_bytes(descriptors.SerializeToString())
-    (folder / "numbers.json").write_text('{"type": "array", "items": {"type": "number"}}')
+    (folder / "objects.json").write_text('{"type": "array", "items": {"type": "object"}}')
     topics = {
         "readings": {"splits": {"by": "vehicle", "fractions": {"train": 0.5, "eval": 0.5}}},
         "pairs": {"framing": "container", "features": {"overrides": {"value": {"shape": [2]}}}},
         "masks": {"format": "protobuf", "framing": "none", "schema": str(folder / "mask.desc")},
-        "numbers": {"format": "json", "framing": "none", "schema": str(folder / "numbers.json")},
+        "objects": {"format": "json", "framing": "none", "schema": str(folder / "objects.json")},
         "examples": {"format": "example"},
         "prices": {"format": "json", "framing": "none", "envelope": "connect"},
     }
@@ -90,8 +91,8 @@ def send_samples(config: Config) -> None:
     with Sender(config.kafka, "masks") as sender:
         large = FieldMask(paths=["path"] * PIECE_BYTES)
         chunked.produce(sender.producer, "masks", large, max_size=PIECE_BYTES)
-    with Sender(config.kafka, "numbers") as sender:
-        sender.send(b"[1, 2.5]")
+    with Sender(config.kafka, "objects") as sender:
+        sender.send(b'[{"n": 2.5}]')
     with Sender(config.kafka, "prices") as sender:
         sender.send(PRICE)
     with Sender(config.kafka, "examples") as sender:

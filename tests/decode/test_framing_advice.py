@@ -132,9 +132,7 @@ def test_json_with_a_byte_order_mark(tmp_path):
     sample = messages(codecs.BOM_UTF8 + TEXT)
     followed = follow(sample, {"schema": save(tmp_path, JSON_SCHEMA, "s.json")})
     assert (followed["format"], followed["framing"]) == ("json", "none")
-    is_blamed = "byte order mark" in likely_framing(sample, TopicConfig(**followed))
-    assert is_blamed == bool(decode(sample, **followed).faults)
-    assert [row["id"] for row in decode(messages(TEXT), **followed).batch.rows()] == [7]
+    assert [row["id"] for row in decode(sample, **followed).batch.rows()] == [7]
 
 
 @pytest.mark.parametrize(

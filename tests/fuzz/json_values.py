@@ -1,14 +1,24 @@
 """Damaged JSON reads as with Python's own parser, and a damaged schema is refused or usable."""
 
+import codecs
 import json
-import math
+import re
 from contextlib import suppress
 
 from headrace.decode.format import SchemaSource
 from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.format import JsonReader
 from headrace.errors import SchemaError
-from tests.decode.json.generate import Unreadable, decoded, need, random_record, random_text, reader_of
+from tests.decode.json.generate import (
+    NOT_UTF8,
+    Unreadable,
+    decoded,
+    finite,
+    need,
+    random_record,
+    random_text,
+    reader_of,
+)
 from tests.decode.stored import stored_examples
 from tests.decode.support import exactly
 from tests.fuzz.mutate import mutated, mutated_json
@@ -23,6 +33,7 @@ PIECES = [
     {"anyOf": [{"type": "integer"}, {"type": "number"}, {"properties": {"a": True}}, {"items": {}}]},
     {"oneOf": [{"properties": {"b": {"const": 0}}}, {"additionalProperties": {"$ref": "#"}}]},
 ]
+PARSER, SPACE = json.JSONDecoder(parse_float=finite), " \t\r\n"
 
 
 def one_round(rng):
@@ -31,10 +42,14 @@ def one_round(rng):
     good = [random_text(rng, value) for value in values]
     bodies = [mutated(rng, rng.choice(good)) for _ in range(10)]
     bodies += [json.dumps(mutated_json(rng, rng.choice(values))).encode() for _ in range(10)]
+    bodies += [
+        b"\n".join(rng.choices(good + bodies, k=2)),
+        b"[%b]" % b",".join(rng.choices(good + bodies, k=2)),
+    ]
     expected = [plain_reading(body, kind, avro) for body in bodies]
     batch, faults = decoded(bodies, reader_of(kind, avro))
-    assert sorted(faults) == [index for index, row in enumerate(expected) if row is None]
-    assert exactly(batch.rows()) == exactly(filter(None, expected))
+    assert sorted(faults) == [index for index, rows in enumerate(expected) if rows is None]
+    assert exactly(batch.rows()) == exactly(row for rows in expected for row in rows or ())
     for _ in range(3):
         schema = kind.schema(avro)
         if not avro:
@@ -43,23 +58,24 @@ def one_round(rng):
 
 
 def plain_reading(body, kind, avro):
-    """None for a bad message. Python's parser alone would let NaN, 1e999 and lone surrogates by."""
-
-    def finite(text):
-        need(math.isfinite(float(text)))
-        return float(text)
-
-    def checked(pairs):
-        json.dumps(pairs, ensure_ascii=False).encode()
-        return dict(pairs)
-
+    """Its rows, or None for a bad message."""
+    text = body.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape")
     try:
-        value = json.loads(
-            body.decode(), parse_float=finite, parse_constant=finite, object_pairs_hook=checked
-        )
-        return kind.read(value, "", "", avro)
+        lines = list(values_in(re.sub("[\udc80-\udcff]", NOT_UTF8, text)))
+        rows = [row for line in lines for row in (line if type(line) is list else [line])]
+        return [kind.read(row, "", "", avro) for row in rows]
     except (ValueError, OverflowError, Unreadable):
         return None
+
+
+def values_in(text):
+    """Each further object or array starts on a later line."""
+    while True:
+        value, end = PARSER.raw_decode(text := text.lstrip(SPACE))
+        yield value
+        if not (text := text[end:]).strip(SPACE):
+            return
+        need(re.match(r"[ \t\r]*\n[ \t\r\n]*[\[{]", text))
 
 
 def try_schema(text, bodies):
@@ -69,4 +85,5 @@ def try_schema(text, bodies):
         )
         reader.defaults(())
         batch, faults = decoded(bodies, reader)
-        assert len(stored_examples(batch)) + len(faults) == len(bodies)
+        assert len(stored_examples(batch)) == len(batch)
+        assert len(batch) + len(faults) >= sum(body.startswith(b"{") for body in bodies)

@@ -228,13 +228,34 @@ def test_damaged_wrappers_and_values():
         *(to_json({"schema": schema, "payload": each}) for each in payloads),
         *(to_json({"schema": each, "payload": 1}) for each in schemas),
         b'{"schema":%b,"payload":1}' % deep,
-        b'{"schema":{"type":"int8"},"payload":%b}' % (b"[" * 100_000 + b"]" * 100_000),
+        b'{"schema":%b,"payload":%b}' % (to_json(schema), b"[" * 100_000 + b"]" * 100_000),
         b'{"schema":{"type"',
     )
     decoded = decode(sample, **JSON, envelope="connect")
     expected = [Reason.WRONG_TYPE] * 3 + [Reason.MALFORMED] * 6 + [Reason.OVER_LIMIT, Reason.TRUNCATED]
     assert list(reasons(decoded).values()) == expected and column(decoded, "total") == [0.01]
     assert [each.split()[0] for each in details(decoded)[:3]] == ["blob", "total", "amount"]
+
+
+def test_a_wrapper_may_have_a_byte_order_mark_and_spaces_but_is_one_row():
+    wrapper = {"payload": ROW | {"note": '"}\\'}, "schema": struct("R", **COLUMNS)}
+    text = json.dumps(wrapper, indent=1).encode()
+    several = to_json(wrapper | {"payload": [ROW, ROW]})
+    decoded = decode(messages(text, b"\xef\xbb\xbf" + text, several, text), **JSON, envelope="connect")
+    assert column(decoded, "note") == [b'"}\\'] * 3 and reasons(decoded) == {2: Reason.WRONG_TYPE}
+
+
+def test_pairs_inside_pairs_keep_the_fields_after_them():
+    def pairs(values):
+        return {"type": "map", "keys": INT, "values": values}
+
+    schema = struct("R", m=pairs(pairs(decimal(1))), id=INT)
+    rows = [{"m": [[n, [[2, unscaled("0.5")], [3, unscaled("-1.5")]]], [4, []]], "id": n} for n in (7, 8)]
+    sample = messages(*(to_json({"schema": schema, "payload": row}) for row in rows))
+    assert list(decode(sample, **JSON, envelope="connect").batch.rows()) == [
+        {"m.key": [n, 4], "m.value.key": [[2, 3], []], "m.value.value": [[0.5, -1.5], []], "id": n}
+        for n in (7, 8)
+    ]
 
 
 def test_a_row_with_columns_called_schema_and_payload_is_no_wrapper(tmp_path):

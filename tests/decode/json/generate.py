@@ -1,6 +1,8 @@
 """Random types, each of which can be written in both schema languages, draw a value and read one plainly."""
 
 import json
+import math
+import re
 from dataclasses import dataclass
 
 from headrace.config import Limits, TopicConfig
@@ -17,6 +19,8 @@ SCALARS = {
     "number": ("double", (int, float), 0.0, [-0.0, 0.1, 3, 1e300, 5e-324, 2**70]),
     "string": ("string", (str,), b"", ["", "a", 'é☃😀"\\\n\0', "[{" * 40]),
 }
+NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|NaN|-?Infinity")
+NOT_UTF8 = "\U0010fffe"
 MISSING = object()
 """What stands under a null."""
 
@@ -28,6 +32,22 @@ class Unreadable(Exception):
 def need(condition):
     if not condition:
         raise Unreadable
+
+
+def unquoted(value):
+    """A string that is exactly a number stands for it."""
+    return json.loads(value, parse_float=finite) if type(value) is str and NUMBER.fullmatch(value) else value
+
+
+def finite(text):
+    """Something of no JSON type, for a number that is out of range."""
+    return float(text) if math.isfinite(float(text)) else Unreadable
+
+
+def utf8(text):
+    """Bytes that are not UTF-8 have been parsed as NOT_UTF8. Half a surrogate pair is U+FFFD."""
+    need(NOT_UTF8 not in text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
 def child(name, key):
@@ -52,11 +72,12 @@ class Scalar:
         _, types, null, _ = SCALARS[self.name]
         if value is MISSING:
             return {name: null}
+        value = unquoted(value) if int in types else value
         need(type(value) in types)
         if self.name == "integer":
             need(value == int(value) and -(2**63) <= value < 2**63)
             need(type(value) is int or abs(value) < 2**53)
-        return {name: value.encode() if self.name == "string" else type(null)(value)}
+        return {name: utf8(value) if self.name == "string" else type(null)(value)}
 
 
 @dataclass
@@ -94,7 +115,7 @@ class Map:
     def read(self, value, name, suffix, avro):
         need(value is MISSING or type(value) is dict)
         blank, *items = (
-            {f"{name}.key": key.encode()} | self.values.read(each, f"{name}.value", "", avro)
+            {f"{name}.key": utf8(key)} | self.values.read(each, f"{name}.value", "", avro)
             for key, each in [("", MISSING), *({} if value is MISSING else value).items()]
         )
         return stacked(items, blank)
@@ -154,6 +175,7 @@ class Union:
                 value, name, suffix, avro
             )
         row, fitting = {}, [each for each in self.branches if type(value) in SCALARS[each.name][1]]
+        fitting = fitting or [each for each in self.branches if type(value) is str and each.name != "boolean"]
         need(fitting or value is MISSING)
         for branch in self.branches:
             inside = f"{name}.{branch.schema(avro) if avro else branch.name}"

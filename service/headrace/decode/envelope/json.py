@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.avro.files import read_schema_files, reader_file
@@ -19,8 +20,9 @@ from headrace.decode.envelope.logical_types import (
     paired_values,
     text_time_unit,
 )
-from headrace.decode.envelope.unwrap import NO_SCHEMA
+from headrace.decode.envelope.unwrap import why_no_schema
 from headrace.decode.format import (
+    SKIP,
     Bodies,
     BodyDecoder,
     Format,
@@ -45,7 +47,6 @@ from headrace.decode.types import (
     descendants,
     features_of,
 )
-from headrace.errors import Fault
 from headrace.features.batch import Layout
 
 # An object with no `properties` is kept as JSON text, here as it is written.
@@ -149,12 +150,12 @@ class _RowDecoder:
         # A reader that came from Connect's schemas has times and decimals whose spelling only they give.
         self._read, self._needs_schema = documents.parse(), documents.is_avro
         self._zeros = zero_columns(self._read) if is_changes else {}
+        self._bare_plan = replace(self._decoder.compile(None), blanks=self._zeros)
+        """For the messages that carry no schema."""
 
     def compile(self, writer: SchemaSource | None) -> JsonPlan:
         if writer is None:
-            if self._needs_schema:
-                raise Fault(NO_SCHEMA.reason, NO_SCHEMA.detail)  # A shared one would gather tracebacks.
-            return replace(self._decoder.compile(None), blanks=self._zeros)
+            return self._bare_plan
         written, kept = _Written(writer, self._is_changes), set()
         for node, theirs in paired_values(Node(self._read), written.schema):
             if node.path.name in self._layout.slot_by_source:
@@ -168,4 +169,11 @@ class _RowDecoder:
         return replace(plan, rewrites=(spellings.rewrite,), blanks=self._zeros)
 
     def decode(self, bodies: Bodies, plans: Sequence[JsonPlan]) -> Rows:
-        return self._decoder.decode(bodies, plans)
+        bare = [index for index, plan in enumerate(plans) if plan.dropped is self._bare_plan.dropped]
+        if not (bare and self._needs_schema):
+            return self._decoder.decode(bodies, plans)
+        is_bare = np.isin(bodies.plans, bare)
+        rows = self._decoder.decode(replace(bodies, plans=np.where(is_bare, SKIP, bodies.plans)), plans)
+        for body in np.flatnonzero(is_bare[: rows.bodies_read]).tolist():
+            rows.faults[body] = why_no_schema(bodies.data[bodies.starts[body] : bodies.ends[body]])
+        return rows

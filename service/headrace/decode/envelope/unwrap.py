@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from headrace.decode.format import SKIP
 from headrace.decode.framing.unframed import Unframed, WriterKey
@@ -137,7 +138,7 @@ def _split(text: Bytes, pos: int, end: int, last: tuple[int, int]) -> tuple[tupl
 
 
 @kernel
-def _split_all(text: Bytes, spans: Ints, schemas: Ints, is_null: Bytes) -> None:
+def _split_all(text: Bytes, spans: Ints, schemas: Ints, is_null: NDArray[np.bool_]) -> None:
     """Each (start, end) becomes that of the payload. A body with no wrapper is all payload."""
     last = _NO_SPAN
     for body in range(len(spans)):

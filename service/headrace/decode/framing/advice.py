@@ -23,9 +23,6 @@ _JSON_START_BYTES = 64
 _GLUE_STARTS = (glue.HEADER_VERSION + glue.UNCOMPRESSED, glue.HEADER_VERSION + glue.ZLIB)
 _ID_PREFIX_BYTES, _GUID_PREFIX_BYTES = 1 + confluent.ID_BYTES, 1 + confluent.GUID_BYTES
 _AVRO_ONLY: tuple[Framing, ...] = ("apicurio", "single-object", "container")
-_BYTE_ORDER_MARK = (
-    "They start with a byte order mark, which JSON does not allow: have the producer leave it out."
-)
 
 
 class _Guess(NamedTuple):
@@ -49,11 +46,10 @@ def likely_framing(messages: Messages, config: TopicConfig) -> str:
     envelopes = [
         f"{each[0].upper()}{each[1:]}." for each in envelope_warnings(likely, FeatureSet(()), messages)
     ]
-    marks = [_BYTE_ORDER_MARK] if formats == ("json",) and bodies[0].startswith(codecs.BOM_UTF8) else []
     if changes := _changes(config, likely, formats):
         needs = "" if envelopes and not likely.uses_registry else _needs(config, likely)
-        return " ".join([f"The messages look like {' with '.join(changes)}{needs}.", *envelopes, *marks])
-    return " ".join(["The framing looks right.", *(envelopes + marks or [_what_else(config)])])
+        return " ".join([f"The messages look like {' with '.join(changes)}{needs}.", *envelopes])
+    return " ".join(["The framing looks right.", *(envelopes or [_what_else(config)])])
 
 
 def _guess(value: bytes, headers: Headers | None, config: TopicConfig) -> _Guess:

@@ -21,7 +21,9 @@ from headrace.decode.json.leaves import (
     WRONG_KIND,
     is_among,
     read_number,
+    read_plainly,
     read_span,
+    unsigned,
 )
 from headrace.decode.json.program import (
     BLANK,
@@ -202,7 +204,7 @@ def _find_fields(program: Program, work: Work, step: int, token: int, notes_unkn
     key, expected, kept, knows_all = token + 1, first, 0, True
     while key < token + tokens[token, SIZE]:
         # Most producers write the keys in one order, which is often the schema's.
-        is_expected = expected < stop and _is_key_of(program.places, expected, work, key)
+        is_expected = expected < stop and _is_key_of(program.places, unsigned(expected), work, unsigned(key))
         place = expected if is_expected else look_up(program.names, work.text, tokens, key, step)
         if place >= 0:
             kept += int(work.found[place] == NONE)
@@ -233,6 +235,26 @@ def _field_value(program: Program, work: Work, place: int, mode: int, fills_blan
     if mode != _WRITING and places[place, CONSTANTS] != NONE and work.tokens[token, KIND] != scanner.NULL:
         status = OK if is_among(work.text, work.tokens, token, places[place, CONSTANTS]) else NO_BRANCH
     return status, token
+
+
+@helper
+def _read_plain_fields(
+    program: Program, plan: Ints, work: Work, batch: BatchArrays, place: int, stop: int, item: int
+) -> int:
+    """A short loop for the usual fields. Return the first that is neither null nor for `read_plainly`."""
+    tokens, scales = work.tokens, plan[SCALES:]
+    while place < stop:
+        found = work.found[unsigned(place)]
+        token = unsigned(program.places[place, DEFAULT] if found == NONE else found)
+        step = program.places[unsigned(place), unsigned(min(tokens[token, KIND], FIRST_UNREADABLE))]
+        if step != NOTHING and (
+            step < 0
+            or found == NONE
+            or not read_plainly(program.steps, step, tokens, token, batch, item, scales)
+        ):
+            break
+        place += 1
+    return place
 
 
 @helper
@@ -362,7 +384,10 @@ def _read_row(
                 return OK, 0, 0
             top = depth - 1
             step, item, at = stack[top, _STEP], stack[top, _ITEM], stack[top, _NEXT]
-            op, has_more = steps[step, OP], status == OK and at < stack[top, _STOP]
+            op = steps[step, OP]
+            if op == ops.RECORD and mode == _WRITING:
+                at = _read_plain_fields(program, plan, work, batch, at, stack[top, _STOP], item)
+            has_more = status == OK and at < stack[top, _STOP]
             if op == ops.RECORD and has_more:
                 status, token = _field_value(program, work, at, mode, plan[FILLS_BLANKS] != 0)
                 place, step, stack[top, _NEXT] = at, NONE, at + 1

@@ -9,7 +9,7 @@ from headrace.decode.envelope import times
 from headrace.decode.json import program as ops
 from headrace.decode.json import scanner
 from headrace.decode.json.numbers import from_bits
-from headrace.decode.json.program import CLOCK, LENGTH, NONE, OP, OTHER, TEXT_SCALE, Program
+from headrace.decode.json.program import CLOCK, LENGTH, MASK, NONE, OP, OTHER, SLOT, TEXT_SCALE, Program
 from headrace.decode.json.scanner import BROKEN, END, FIRST_UNREADABLE, KIND, SIZE, START, VALUE
 from headrace.decode.json.strings import json_room, latin1_length
 from headrace.decode.json.tape import look_up
@@ -29,6 +29,12 @@ _MAX_INT64 = 2**63 - 1
 
 
 @helper
+def unsigned(index: int) -> int:
+    """Numba checks a signed index for a minus at each use, which shows in the innermost loops."""
+    return np.uint64(index)  # type: ignore[return-value]
+
+
+@helper
 def _holds_reals(slots: Ints, slot: int) -> bool:
     return slot != NO_SLOT and slots[slot, columns.KIND] in (FLOAT32, FLOAT64)
 
@@ -44,7 +50,7 @@ def _put_scaled(batch: BatchArrays, slot: int, item: int, value: int, scale: int
     elif multiplier > 1 and not -(_MAX_INT64 // multiplier) <= value <= _MAX_INT64 // multiplier:
         return TIME_OVERFLOW
     else:
-        put_integer(arena, slots, slot, item, value * multiplier // divisor)
+        put_integer(arena, slots, slot, item, value * multiplier if divisor == 1 else value // divisor)
     return OK
 
 
@@ -64,12 +70,7 @@ def _read_integer(
         value = int(number)
     if op == ops.INT and value != np.int32(value):
         return DOES_NOT_FIT
-    if slot == NO_SLOT:
-        return OK
-    if scale != 1 or slots[slot, columns.KIND] != columns.INT64:
-        return _put_scaled(batch, slot, item, value, scale)
-    store(arena, cell(slots, slot, item), np.int64(value))
-    return OK
+    return OK if slot == NO_SLOT else _put_scaled(batch, slot, item, value, scale)
 
 
 @helper
@@ -152,6 +153,33 @@ def read_span(
     if slot != NO_SLOT and op != ops.DECIMAL_BYTES:
         put_span(batch[0], batch[1], slot, item, start, length)
     return OK
+
+
+@helper
+def read_plainly(
+    steps: Ints, step: int, tokens: Ints, token: int, batch: BatchArrays, item: int, scales: Ints
+) -> bool:
+    """Read a value that needs no conversion, and return whether it was one. Most are."""
+    arena, slots, _ = batch
+    row, kind, value = steps[unsigned(step)], tokens[token, KIND], tokens[token, VALUE]
+    op, slot, mask = row[OP], unsigned(row[SLOT]), row[MASK]
+    if row[SLOT] == NO_SLOT:
+        return False
+    if op == ops.DOUBLE and kind == scanner.FLOAT:
+        put_real(arena, slots, slot, item, from_bits(value))
+    elif op == ops.STRING:
+        put_span(arena, slots, slot, item, tokens[token, START], tokens[token, END] - tokens[token, START])
+    elif op == ops.BOOLEAN:
+        put_integer(arena, slots, slot, item, value)
+    elif kind == scanner.INTEGER and (op == ops.LONG or (op == ops.INT and value == np.int32(value))):
+        if scales[slot] != 1 or slots[slot, columns.KIND] != columns.INT64:
+            return False
+        store(arena, cell(slots, slot, item), np.int64(value))
+    else:
+        return False
+    if mask != NO_SLOT:
+        store(arena, cell(slots, unsigned(mask), item), np.uint8(True))
+    return True
 
 
 @helper

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import leading_zeros
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
+from headrace.kernels.columns import WORD
 from headrace.kernels.jit import Bytes, helper
 from headrace.kernels.memory import load, store
 
@@ -24,13 +25,21 @@ WORK_BYTES = 832
 
 ZERO, PLUS, MINUS, POINT, LETTER_E = b"0+-.e"
 LOWER_CASE = 0x20
-BASE = 10
+BASE, BYTE_BITS = 10, 8
 
 _U = np.uint64
 _WORD_BITS = 64
 _FRACTION_BITS, _EXPONENT_BIAS, _INFINITE_EXPONENT = 52, 1023, 2047
 _HIDDEN_BIT = 1 << _FRACTION_BITS
-_ROOM_FOR_A_DIGIT = _U(10**18)
+_MOST_DIGITS = 19  # In a uint64.
+_WHOLE_POWERS = np.array([10**exponent for exponent in range(_MOST_DIGITS + 1)], np.uint64)
+# Dividing is exact up to 2**53, but that limit would part floats of 16 digits unpredictably.
+_FEW_DIGITS = _U(10**14)
+_JOINS = (
+    (_U(10), _U(8), _U(0x00FF00FF00FF00FF)),
+    (_U(10**2), _U(16), _U(0x0000FFFF0000FFFF)),
+    (_U(10**4), _U(32), _U(0x00000000FFFFFFFF)),
+)
 _INT64_LIMIT = _U(2**63 - 1)
 _NEAR_CARRY = _U(2**64 - 2)
 _HUGE_EXPONENT = 10**12
@@ -39,6 +48,13 @@ _EXACT_POWERS = np.array([float(10**exponent) for exponent in range(23)])
 _LEAST_POWER, _MOST_POWER, _LAST_EXACT_POWER = -343, 324, 55
 # Logarithms, as multiples of 2**-_LOG_BITS.
 _LOG_BITS, _LOG2_OF_10, _LOG10_OF_2, _LOG10_OF_4_THIRDS = 22, 13_933_176, 1_262_611, 524_031
+
+
+def in_each_byte(byte: int) -> np.uint64:
+    return np.uint64(int.from_bytes(bytes([byte]) * WORD))
+
+
+HIGH_BITS, _ZEROS, _TEN_TO_HIGH_BIT = map(in_each_byte, (0x80, ZERO, 0x80 - BASE))
 
 
 def _first_bits(exponent: int) -> tuple[int, int]:
@@ -126,7 +142,7 @@ def _times_power(factor: Any, high: Any, low: Any) -> tuple[Any, Any]:
 @helper
 def _nearest(digits: Any, exponent: int) -> float:
     """digits * 10**exponent, or NaN if it is too near the middle of two float64, or is not a normal one."""
-    if digits <= _U(2 * _HIDDEN_BIT) and abs(exponent) < len(_EXACT_POWERS):
+    if digits < _FEW_DIGITS and abs(exponent) < len(_EXACT_POWERS):
         power: float = _EXACT_POWERS[abs(exponent)]
         return float(digits) / power if exponent < 0 else float(digits) * power
     if digits == _U(0) or not _LEAST_POWER <= exponent <= _MOST_POWER:
@@ -165,11 +181,26 @@ def _nearest_slowly(text: Bytes, start: int, end: int, exponent: int) -> float:
 
 
 @helper
+def _eight_digits(word: Any) -> Any:
+    """The number that has a digit in each byte. Each step joins the neighbours of the step before."""
+    for multiplier, width, mask in _JOINS:
+        word = (word * multiplier + (word >> width)) & mask
+    return word
+
+
+@helper
 def _read_digits(text: Bytes, pos: int, digits: Any, overflows: bool) -> tuple[Any, bool, int]:
-    while is_digit(byte_at(text, pos)):
-        overflows |= digits >= _ROOM_FOR_A_DIGIT
-        digits, pos = digits * _U(BASE) + _U(byte_at(text, pos) - ZERO), pos + 1
-    return digits, overflows, pos
+    """It takes a word at a time, since a loop over bytes would mispredict the end of most numbers."""
+    while True:
+        word = load(text, pos, np.uint64) ^ _ZEROS
+        count = trailing_zeros(((word + _TEN_TO_HIGH_BIT) | word) & HIGH_BITS) // _U(BYTE_BITS)
+        overflows |= digits >= _WHOLE_POWERS[_U(_MOST_DIGITS) - count]
+        # A shift by a whole word is undefined, so it is done in two halves.
+        half_shift = (_U(WORD) - count) * _U(BYTE_BITS // 2)
+        digits = digits * _WHOLE_POWERS[count] + _eight_digits(word << half_shift << half_shift)
+        if count < _U(WORD):
+            return digits, overflows, pos + int(np.int64(count))
+        pos += WORD
 
 
 @helper
@@ -183,7 +214,7 @@ def _read_exponent(text: Bytes, pos: int) -> tuple[int, int]:
 
 @helper
 def read_number(text: Bytes, pos: int) -> tuple[int, int, int]:
-    """Return (its form, its value, where it ends or goes wrong). Some other byte must follow it.
+    """Return (its form, its value, where it ends or goes wrong). A word of other text must follow it.
 
     The value of a WHOLE number is itself, and that of any other is the bits of a float64.
     """

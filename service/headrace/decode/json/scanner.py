@@ -9,7 +9,18 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from headrace.decode.json import numbers
-from headrace.decode.json.numbers import BASE, LOWER_CASE, MINUS, ZERO, as_bits, byte_at, is_digit, put_byte
+from headrace.decode.json.numbers import (
+    BASE,
+    BYTE_BITS,
+    HIGH_BITS,
+    LOWER_CASE,
+    MINUS,
+    ZERO,
+    as_bits,
+    byte_at,
+    is_digit,
+    put_byte,
+)
 from headrace.features.naming import MAX_NESTING
 from headrace.kernels.columns import WORD
 from headrace.kernels.jit import Bytes, Ints, helper, kernel
@@ -43,18 +54,15 @@ _SPACE_BITS = sum(1 << byte for byte in b" \t\n\r")
 _OPEN_TO_CLOSE = CLOSE_ARRAY - OPEN_ARRAY
 _NO_PARENT = -1
 
-_BYTE_BITS = 8
 _BYTE_ORDER_MARK, _BYTE_ORDER_MARK_BYTES = int.from_bytes("\ufeff".encode(), "little"), 3
-_ONES, _HIGH_BITS, _QUOTES, _BACKSLASHES, _SPACES = (
-    np.uint64(int.from_bytes(bytes([byte]) * WORD)) for byte in (1, 0x80, QUOTE, BACKSLASH, SPACE)
-)
+_ONES, _QUOTES, _BACKSLASHES, _SPACES = map(numbers.in_each_byte, (1, QUOTE, BACKSLASH, SPACE))
 
 _WORDS = {
     b"null": (NULL, 0),
     b"true": (BOOLEAN, 1),
     b"false": (BOOLEAN, 0),
-    b"NaN": (FLOAT, np.float64(math.nan).view(np.int64)),
-    b"Infinity": (FLOAT, np.float64(math.inf).view(np.int64)),
+    b"NaN": (FLOAT, int(np.float64(math.nan).view(np.int64))),
+    b"Infinity": (FLOAT, int(np.float64(math.inf).view(np.int64))),
 }
 _SPELLING, _LENGTH, _WORD_KIND, _WORD_VALUE = range(4)
 _WORD_BY_INITIAL = np.zeros((256, 4), np.int64)
@@ -89,7 +97,7 @@ def skip_byte_order_mark(text: Bytes, pos: int) -> int:
 
 @helper
 def _matching_bytes(text: Bytes, pos: int, spelling: int) -> int:
-    return int(trailing_zeros(load(text, pos, np.int64) ^ spelling)) // _BYTE_BITS
+    return int(trailing_zeros(load(text, pos, np.int64) ^ spelling)) // BYTE_BITS
 
 
 @helper
@@ -109,9 +117,9 @@ def _skip_plain(text: Bytes, pos: int) -> int:
         word = load(text, pos, np.uint64)
         found = (
             ((word ^ _QUOTES) - _ONES) | ((word ^ _BACKSLASHES) - _ONES) | (word - _SPACES) | word
-        ) & _HIGH_BITS
+        ) & HIGH_BITS
         if found:
-            return pos + int(np.int64(trailing_zeros(found))) // _BYTE_BITS
+            return pos + int(np.int64(trailing_zeros(found))) // BYTE_BITS
         pos += WORD
 
 
