@@ -112,7 +112,14 @@ def test_keys_come_from_a_field(desk):
 
 
 @pytest.mark.parametrize(
-    "content", ["\ufeff" + LINES, LINES.replace("\n", "\r\n"), LINES.replace("\n", " \n\n"), LINES.strip()]
+    "content",
+    [
+        "\ufeff" + LINES,
+        LINES.replace("\n", "\r\n"),
+        LINES.replace("\n", " \n\n"),
+        LINES.strip(),
+        json.dumps(TRIPS),
+    ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(desk, content):
     desk.use_schema(TRIP, framing="none")
@@ -123,13 +130,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(desk, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (LINES + '\n{"id": "3"}', ', line 4: id: expected long, not "3"'),
+        (LINES + '\n{"id": "3a"}', ', line 4: id: expected long, not "3a"'),
         (LINES + '{"id": 3,', ", line 3: column 10: "),
-        (json.dumps(TRIPS, indent=2), ", line 1: this is indented JSON"),
+        (json.dumps([{"id": "x"}], indent=2), ", line 2, item 1: id: expected long"),
         (json.dumps(TRIPS[0], indent=2), ", line 1: this is indented JSON"),
         (LINES.encode("latin-1"), ", line 1: this is not UTF-8"),
         (LINES.encode("utf-16"), ", line 1: this is not UTF-8"),
-        ("[" * 100_000, ", line 1: a number is too long, or the nesting too deep"),
+        ("[" * 100_000, ", line 1, item 1: its nesting is too deep"),
         (container()[:-20], ": the container is cut short or damaged in a block"),
         (container()[:30], ": the container is cut short or damaged in its header"),
         (container().replace(b"\x08null", b"\x08lz77"), ": the codec 'lz77' is unknown"),

@@ -29,7 +29,10 @@ def configs(tmp_path):
             (format, b'{"n": 9007199254740993, "xs": [1, 0.5]}\r\n')
             for format in ("protobuf", "json", "example")
         ),
-        ("protobuf", b'{"n": "9007199254740993", "xs": [1, 0.5]}'),
+        *(
+            (format, b'{"n": "9007199254740993", "xs": [1, "0.5"]}')
+            for format in ("protobuf", "json", "example")
+        ),
         (
             "example",
             b'{"features": {"feature": {"n": {"int64List": {"value": ["9007199254740993"]}},'
@@ -50,7 +53,10 @@ def test_a_line_decodes_to_its_values(configs, format, line):
         ("protobuf", b"[]", "not a JSON object"),
         ("protobuf", b'{"m": 1}', 'no field named "m"'),
         ("protobuf", b'{"n": 1.5}', "Failed to parse n field"),
-        ("json", b'{"n": "1", "xs": []}', "n is of type string"),
+        ("protobuf", b'{"n": Infinity}', "nfinity"),
+        ("json", b'{"n": "one", "xs": []}', "wrong-type: n "),
+        ("example", b'{"n": "0.5"}', "n does not hold int64"),
+        ("example", b'{"n": 1, "text": "\\ud800"}', "half a surrogate pair"),
         ("json", b'{"n": 1', "truncated"),
         ("example", b'{"xs": []}', "n has no value"),
         ("example", b'{"n": 0.5}', "n does not hold int64"),
@@ -64,3 +70,18 @@ def test_a_line_that_would_be_a_bad_message_is_refused(configs, format, line, er
 
 def test_a_nested_type_gets_its_message_indexes(configs):
     assert line_encoder(TopicConfig(**configs["protobuf"]), None).source.message_indexes == (1, 0)
+
+
+@pytest.mark.parametrize("format", ["protobuf", "json", "example"])
+def test_numbers_that_are_not_finite(configs, format):
+    line = b'{"n": 1, "xs": [NaN, "NaN", -Infinity, "Infinity"]}'
+    body = line_encoder(TopicConfig(**configs[format]), None).encode(line)
+    (row,) = decode(messages(body), **configs[format]).batch.rows()
+    assert repr(row["xs"]) == "[nan, nan, -inf, inf]"
+
+
+def test_json_with_no_schema_is_checked_only_for_its_syntax():
+    encode = line_encoder(TopicConfig(format="json", framing="none"), None).encode
+    assert encode(b' {"a": [1, "b"]}') == b'{"a": [1, "b"]}'
+    with pytest.raises(Fault, match="truncated"):
+        encode(b'{"a": ')

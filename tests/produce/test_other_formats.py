@@ -58,7 +58,7 @@ def test_pb_and_cpb_files_arrive_whole(desk, framing):
         ("a.cpb", b"not riegeli" * 20, 1, "a.cpb"),
         ("a.pb", None, 2, "a.pb: No such file"),
         ("a.jsonl", '{"id": 1}\n{"drive": "x"}', 1, 'line 2: Message type "Trip" has no field named "drive"'),
-        ("a.jsonl", "[1]", 1, "line 1: "),
+        ("a.jsonl", "[1]", 1, "line 1, item 1: "),
         ("a.avro", b"Obj\1", 1, "this is an Avro container, and the topic's format is protobuf"),
     ],
 )
@@ -88,7 +88,7 @@ def test_json_lines_go_as_they_are(desk, schema, framing, prefix):
 
 def test_json_that_the_service_would_refuse_is_not_sent(desk):
     desk.use_schema(JSON_SCHEMA, "trip.json", format="json")
-    outcome = desk.produce(desk.write_lines([*TRIPS, {"id": "3", "driver": ""}]))
+    outcome = desk.produce(desk.write_lines([*TRIPS, {"id": "x3", "driver": ""}]))
     assert (outcome.code, desk.values()) == (1, []) and "line 3: id" in outcome.err
 
 

@@ -8,7 +8,8 @@ import decimal
 import json
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from headrace.decode.avro.encoding import (
@@ -28,25 +29,41 @@ from headrace.decode.types import (
     Fixed,
     Map,
     Named,
+    Primitive,
     Record,
     Type,
     Union,
+    branch_types,
     decimal_of,
 )
 from headrace.errors import Fault, Reason
 from headrace.features.naming import MAX_NESTING
+from headrace.produce.times import time_example, time_number
 from headrace.text import did_you_mean
 
 _MAX_SHOWN_CHARS = 40
 _NUMBER_AS_TEXT = re.compile(r"-?\d+(\.\d+|\d)")
+_NUMBER = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?|Infinity)|NaN", re.ASCII)
+_NUMBER_KINDS = ("int", "long", "float", "double")
 _MAX_TRIES = 100_000
 _LARGEST = {"float": decimal.Decimal("3.4028235e38"), "double": decimal.Decimal(sys.float_info.max)}
 
 
 def parse_json(line: bytes) -> Any:
     """Numbers keep their digits, for decimals."""
-    try:
+    with translating_json_errors():
         return json.loads(line.decode(), parse_float=decimal.Decimal, object_pairs_hook=_without_repeats)
+
+
+def quoted_number(text: str) -> decimal.Decimal | None:
+    """With all its digits. Raises ArithmeticError for an exponent past any limit."""
+    return decimal.Decimal(text) if _NUMBER.fullmatch(text) else None
+
+
+@contextmanager
+def translating_json_errors() -> Iterator[None]:
+    try:
+        yield
     except json.JSONDecodeError as error:
         raise Fault(
             Reason.MALFORMED, f"column {error.colno}: {error.msg}; each line is one JSON value"
@@ -55,14 +72,31 @@ def parse_json(line: bytes) -> Any:
         raise Fault(Reason.OVER_LIMIT, "a number is too long, or the nesting too deep") from None
 
 
-def encode(schema: Type, value: Any) -> bytes:
-    return _ValueEncoder().encode(schema, value, "", 0)
+class DecimalTexts:
+    """A decimal's text is a quoted number or raw bytes. "12" could be either, so no input may mix them."""
+
+    def __init__(self) -> None:
+        self._are_numbers: bool | None = None
+
+    def check(self, is_number: bool, path: str) -> None:
+        if self._are_numbers not in (None, is_number):
+            raise Fault(
+                Reason.WRONG_TYPE,
+                f"{path or 'the value'}: some decimals are quoted numbers, and others are raw bytes, as a "
+                "single character always is. Write them as numbers with no quotes",
+            )
+        self._are_numbers = is_number
+
+
+def encode(schema: Type, value: Any, decimals: DecimalTexts | None = None) -> bytes:
+    return _ValueEncoder(decimals or DecimalTexts()).encode(schema, value, "", 0)
 
 
 class _ValueEncoder:
     """Counts the branches that it tries in vain, since unions of records can double them at each level."""
 
-    def __init__(self) -> None:
+    def __init__(self, decimals: DecimalTexts) -> None:
+        self._decimals = decimals
         self._failed_tries = 0
 
     def encode(self, schema: Type, value: Any, path: str, depth: int) -> bytes:
@@ -80,7 +114,10 @@ class _ValueEncoder:
                 )
             case Map(), dict():
                 return encode_block([self._pair(schema, *pair, path, depth + 1) for pair in value.items()])
-        return _leaf(schema, value, path)
+        encoded = _leaf(schema, value, path)
+        if decimal_of(schema) and isinstance(value, str):
+            self._decimals.check(_is_read_from_text(schema, value), path)
+        return encoded
 
     def _record(self, schema: Record, value: dict[str, Any], path: str, depth: int) -> bytes:
         names, prefix = [field.name for field in schema.fields], f"{path}." if path else ""
@@ -124,7 +161,15 @@ def _candidates(schema: Union, value: Any) -> list[tuple[int, Any]]:
             plain.append((index, value))
     # A plain number keeps its digits: a float comes last, and a double before it.
     plain.sort(key=lambda each: {"double": 1, "float": 2}.get(schema.branches[each[0]].kind, 0))
+    # Text is read as a number or a time only if no branch takes it as text.
+    plain.sort(key=lambda each: _is_read_from_text(schema.branches[each[0]], value))
     return wrapped + plain
+
+
+def _is_read_from_text(schema: Type, value: Any) -> bool:
+    if not isinstance(value, str):
+        return False
+    return bool(_NUMBER_AS_TEXT.fullmatch(value)) if decimal_of(schema) else schema.kind in _NUMBER_KINDS
 
 
 def _absent(field: Field, path: str) -> bytes:
@@ -136,15 +181,12 @@ def _absent(field: Field, path: str) -> bytes:
     return encode_long(kinds.index("null"))
 
 
-def _leaf(schema: Type, value: Any, path: str) -> bytes:
-    is_number = type(value) in (int, decimal.Decimal)
+def _leaf(schema: Type, given: Any, path: str) -> bytes:
     with suppress(ValueError, ArithmeticError):
+        value: Any = _from_text(schema, given) if _is_read_from_text(schema, given) else given
+        is_number = type(value) in (int, decimal.Decimal)
         if decimal_of(schema) and is_number:
             return _decimal(schema, decimal.Decimal(value))
-        if decimal_of(schema) and isinstance(value, str) and _NUMBER_AS_TEXT.fullmatch(value):
-            raise Fault(
-                Reason.WRONG_TYPE, f"{path}: write {value} with no quotes; text is a decimal's raw bytes"
-            )
         if is_number and schema.kind in _LARGEST and abs(value) > _LARGEST[schema.kind]:
             raise OverflowError  # It would become infinite.
         if isinstance(value, decimal.Decimal):
@@ -152,7 +194,15 @@ def _leaf(schema: Type, value: Any, path: str) -> bytes:
             is_whole = schema.kind in ("int", "long") and abs(value) < 2**63 and value == int(value)
             return encode_scalar(schema, int(value) if is_whole else float(value))
         return encode_scalar(schema, value)
-    raise _mismatch(schema, value, path)
+    raise _mismatch(schema, given, path)
+
+
+def _from_text(schema: Type, text: str) -> int | float | decimal.Decimal:
+    if (number := quoted_number(text)) is not None:
+        return float(number) if not number.is_finite() else number if text.strip("-0123456789") else int(text)
+    if isinstance(schema, Primitive) and schema.time:
+        return time_number(text, schema.time)
+    raise ValueError("it is not a number")
 
 
 def _decimal(schema: Type, value: decimal.Decimal) -> bytes:
@@ -171,6 +221,8 @@ def _mismatch(schema: Type, value: Any, path: str) -> Fault:
     wanted = describe(schema)
     if digits := decimal_of(schema):
         wanted += f" of {digits.precision} digits, {digits.scale} after the point"
+    if units := [each.time for each in branch_types(schema) if isinstance(each, Primitive) and each.time]:
+        wanted += f", as a number or as text such as {time_example(units[0])}"
     hint = did_you_mean(str(value), schema.symbols) if isinstance(schema, Enum) else ""
     return Fault(Reason.WRONG_TYPE, f"{path or 'the value'}: expected {wanted}, not {shown}{hint}")
 

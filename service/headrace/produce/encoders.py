@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +17,12 @@ from headrace.config import TopicConfig
 from headrace.decode.avro.files import read_schema_files, reader_file, sources_by_fingerprint
 from headrace.decode.avro.schema import definitions, fingerprint, load_json, parse_schema, render
 from headrace.decode.format import SchemaSource
-from headrace.decode.types import Type
+from headrace.decode.types import Array, Type, branch_types
 from headrace.errors import ConfigError, Fault, Reason
 from headrace.produce import avro_json
 from headrace.produce.containers import ContainerFile, without_defaults, write
 from headrace.produce.framing import BodySchema
-from headrace.produce.lines import LineEncoder, line_encoder
+from headrace.produce.lines import LineEncoder, line_encoder, parse_line
 from headrace.produce.subject import GlueSubject, Subject
 
 _NESTING_KEYS = ("type", "items", "values", "fields")
@@ -31,8 +31,8 @@ _NESTING_KEYS = ("type", "items", "values", "fields")
 class Encoded(NamedTuple):
     writer: BodySchema
     body: bytes
-    value: Any
-    """The record as Python values, from which `--key` can take a field."""
+    value: Callable[[], Any]
+    """Gives the record as Python values, from which `--key` can take a field."""
 
 
 class AvroEncoder:
@@ -40,11 +40,15 @@ class AvroEncoder:
 
     def __init__(self, config: TopicConfig, subject: Subject | GlueSubject | None) -> None:
         self._config, self._subject = config, subject
+        self._decimals = avro_json.DecimalTexts()
 
     def line(self, line: bytes) -> Encoded:
         writer, schema = self._topic_schema
         value = avro_json.parse_json(line)
-        return Encoded(writer, avro_json.encode(schema, value), value)
+        return Encoded(writer, avro_json.encode(schema, value, self._decimals), lambda: value)
+
+    def takes_arrays(self) -> bool:
+        return any(isinstance(each, Array) for each in branch_types(self._topic_schema[1]))
 
     def container(self, file: io.BufferedReader) -> Iterator[Encoded]:
         records = ContainerFile(file)
@@ -52,7 +56,7 @@ class AvroEncoder:
         if not self._is_known_to_readers(records.schema):
             writer, convert = self._topic_schema[0], self._converter(records.schema)
         for body, value in records:
-            yield Encoded(writer, convert(body) if convert else body, value)
+            yield Encoded(writer, convert(body) if convert else body, lambda value=value: value)  # type: ignore[misc]
 
     @cached_property
     def _topic_schema(self) -> tuple[BodySchema, Type]:
@@ -107,7 +111,10 @@ class NonAvroEncoder:
         self.writer = BodySchema(latest or self._lines.source, self._lines.schema_type, indexes)
 
     def line(self, line: bytes) -> Encoded:
-        return Encoded(self.writer, self._lines.encode(line), json.loads(line))
+        return Encoded(self.writer, self._lines.encode(line), partial(parse_line, line))
+
+    def takes_arrays(self) -> bool:
+        return self._lines.takes_arrays
 
     def container(self, file: io.BufferedReader) -> Iterator[Encoded]:
         raise Fault(Reason.WRONG_TYPE, f"this is an Avro container, and the topic's format is {self._format}")

@@ -1,8 +1,11 @@
 """Encodes a line of JSON as a Protobuf, Example or JSON body."""
 
+import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -14,18 +17,21 @@ from headrace.config import Limits, TopicConfig
 from headrace.decode.example.format import ExampleFormat, ExampleReader
 from headrace.decode.example.message import LIST_NAMES, example_class
 from headrace.decode.format import Bodies, SchemaSource
+from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.format import JsonFormat, JsonReader
-from headrace.decode.json.parsing import parse_json
 from headrace.decode.protobuf.format import ProtobufFormat, ProtobufReader
+from headrace.decode.types import Array, Untyped, branch_types
 from headrace.errors import ConfigError, Fault, Reason, SchemaError
 from headrace.features.batch import Layout
 from headrace.features.feature import DType
+from headrace.produce.avro_json import quoted_number, translating_json_errors
 
 _JSON_TYPES: dict[DType, set[type]] = {
     DType.BYTES: {str},
     DType.INT64: {int, bool},
-    DType.FLOAT32: {int, float},
+    DType.FLOAT32: {int, float, Decimal},
 }
+_ANY_JSON = SchemaDocuments(is_avro=False, text="{}")
 _CONVERTERS: dict[DType, Any] = {DType.BYTES: str.encode, DType.INT64: int, DType.FLOAT32: float}
 
 
@@ -37,10 +43,14 @@ class LineEncoder:
     """Makes an empty message of the topic's type, unless the format is JSON."""
     source: SchemaSource | None = None
     schema_type: str = "PROTOBUF"
+    takes_arrays: bool = False
+    """Whether the schema is for arrays, so that a file with only one is a record and not a list of them."""
 
 
 def line_encoder(config: TopicConfig, latest: SchemaSource | None) -> LineEncoder:
     """`latest` is the subject's latest schema, which serves where the config has none."""
+    if config.format == "json" and not config.schema_paths and not config.uses_registry:
+        return replace(_for_json(JsonReader(_ANY_JSON)), source=None, takes_arrays=False)
     if config.format != "example" and not config.schema_paths and latest is None:
         raise ConfigError("set `schema`, since the registry has none for this topic")
     try:
@@ -48,8 +58,8 @@ def line_encoder(config: TopicConfig, latest: SchemaSource | None) -> LineEncode
             protobuf = ProtobufFormat(config)
             return _for_protobuf(protobuf.configured() or protobuf.infer(latest, None))
         if config.format == "json":
-            json = JsonFormat(config)
-            return _for_json(json.configured() or json.infer(latest, None))
+            texts = JsonFormat(config)
+            return _for_json(texts.configured() or texts.infer(latest, None))
         reader = ExampleFormat(config).configured()
     except (SchemaError, Fault) as error:
         raise ConfigError(f"the schema cannot be used: {error}") from None
@@ -75,7 +85,8 @@ def _for_json(reader: JsonReader) -> LineEncoder:
         return line.strip()
 
     schema_type = "AVRO" if reader.documents.is_avro else "JSON"
-    return LineEncoder(encode, source=reader.documents.source, schema_type=schema_type)
+    takes_arrays = any(isinstance(each, Array | Untyped) for each in branch_types(reader.documents.parse()))
+    return LineEncoder(encode, Message, reader.documents.source, schema_type, takes_arrays)
 
 
 def _for_protobuf(reader: ProtobufReader) -> LineEncoder:
@@ -88,10 +99,16 @@ def _for_protobuf(reader: ProtobufReader) -> LineEncoder:
     return LineEncoder(encode, message_class, source)
 
 
+def parse_line(line: bytes) -> Any:
+    """NaN and the infinities are Decimals: protobuf refuses them as floats, and would take them as text."""
+    with translating_json_errors():
+        return json.loads(line.decode(), parse_constant=Decimal)
+
+
 def _parse_object(line: bytes) -> dict[str, Any]:
-    document = parse_json(line)
+    document = parse_line(line)
     if not isinstance(document, dict):
-        raise Fault(Reason.WRONG_TYPE, "the line is not a JSON object")
+        raise Fault(Reason.WRONG_TYPE, "the record is not a JSON object")
     return document
 
 
@@ -99,7 +116,14 @@ def _encode_message(message: Any, document: Any) -> bytes:
     try:
         json_format.ParseDict(document, message, descriptor_pool=message.DESCRIPTOR.file.pool)
         return bytes(message.SerializeToString())
-    except (json_format.ParseError, EncodeError, TypeError) as error:
+    except (
+        json_format.ParseError,
+        EncodeError,
+        TypeError,
+        ValueError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise Fault(Reason.WRONG_TYPE, " ".join(str(error).split())) from None
 
 
@@ -111,12 +135,24 @@ def _encode_example(dtypes: dict[str, DType], line: bytes) -> bytes:
         return _encode_message(example, document)
     for name, given in document.items():
         if given is not None:
-            _fill(example.features.feature[name], name, given, dtypes.get(name))
+            try:
+                _fill(example.features.feature[name], name, given, dtypes.get(name))
+            except UnicodeError:
+                raise Fault(Reason.WRONG_TYPE, f"{name!a} has half a surrogate pair") from None
     return bytes(example.SerializeToString(deterministic=True))
+
+
+def _unquoted(value: Any, dtype: DType) -> Any:
+    with suppress(ValueError, ArithmeticError):
+        if isinstance(value, str) and (number := quoted_number(value)) is not None:
+            return int(value) if dtype == DType.INT64 else number
+    return value
 
 
 def _fill(feature: Any, name: str, given: Any, declared: DType | None) -> None:
     values = given if isinstance(given, list) else [given]
+    if declared in (DType.INT64, DType.FLOAT32):
+        values = [_unquoted(each, declared) for each in values]
     choices = [declared] if declared else list(_JSON_TYPES)
     dtype = next((each for each in choices if _JSON_TYPES[each].issuperset(map(type, values))), None)
     if dtype is None:
@@ -126,5 +162,7 @@ def _fill(feature: Any, name: str, given: Any, declared: DType | None) -> None:
     try:
         getattr(feature, LIST_NAMES[dtype]).SetInParent()
         getattr(feature, LIST_NAMES[dtype]).value.extend(list(map(_CONVERTERS[dtype], values)))
+    except UnicodeError:
+        raise
     except (ValueError, OverflowError):
         raise Fault(Reason.WRONG_TYPE, f"{name} holds a number that is too large for {dtype}") from None

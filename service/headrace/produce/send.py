@@ -23,16 +23,12 @@ from headrace.kafka.sender import Sender
 from headrace.messages import Headers
 from headrace.produce.encoders import AvroEncoder, Encoded, NonAvroEncoder
 from headrace.produce.framing import BodySchema, framer
+from headrace.produce.json_files import JsonFile, check_size
 from headrace.produce.subject import GlueSubject, Subject
-from headrace.text import byte_size, did_you_mean
+from headrace.text import did_you_mean
 
 _PROTOBUF_SUFFIXES = (".pb", ".cpb")
 _VALUE_SHARE = 0.9  # The rest of a message is left for its key and headers.
-_DOCUMENT_STARTS = (b"[", b"{", b"[{")
-_NOT_LINES = (
-    "this is indented JSON, and JSON Lines have one record on each line. "
-    "`jq -c .` converts objects, and `jq -c '.[]'` an array of them"
-)
 
 _Outgoing = tuple[bytes | None, bytes | Message, Headers]
 
@@ -130,7 +126,7 @@ class _InputRecord(NamedTuple):
 
 
 class _InputFile:
-    """An Avro container, known by its first bytes, or else JSON Lines. Errors name the record or the line."""
+    """An Avro container, known by its first bytes, or else JSON. Errors name the record or the line."""
 
     def __init__(
         self, path: Path, config: TopicConfig, encoder: AvroEncoder | NonAvroEncoder, key_field: str | None
@@ -143,9 +139,9 @@ class _InputFile:
         try:
             with self._path.open("rb") as file:
                 is_container = file.peek(len(MAGIC)).startswith(MAGIC)
-                for encoded in self._records(file) if is_container else self._lines(file):
-                    self._check_size(len(encoded.body))
-                    key = None if self._key_field is None else _key(encoded.value, self._key_field)
+                for encoded in self._records(file) if is_container else self._json_records(file):
+                    check_size(len(encoded.body), self._max_bytes)
+                    key = None if self._key_field is None else _key(encoded.value(), self._key_field)
                     yield _InputRecord(encoded.writer, key, encoded.body)
         except OSError as error:
             raise ConfigError(f"cannot read {self._path}: {error.strerror}") from None
@@ -160,24 +156,15 @@ class _InputFile:
             yield encoded
             self._location = f", record {number + 1}"
 
-    def _lines(self, file: io.BufferedReader) -> Iterator[Encoded]:
-        # Escaping puts off a decoding error until its line is known.
+    def _json_records(self, file: io.BufferedReader) -> Iterator[Encoded]:
         with io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
-            for number, line in enumerate(iter(lambda: text.readline(self._max_bytes + 1), ""), 1):
-                self._location = f", line {number}"
-                self._check_size(len(line))
-                try:
-                    content = line.rstrip().encode()
-                except UnicodeEncodeError:
-                    raise Fault(Reason.MALFORMED, "this is not UTF-8 text, nor an Avro container") from None
-                if content.strip() in _DOCUMENT_STARTS:
-                    raise Fault(Reason.MALFORMED, _NOT_LINES)
-                if content:
-                    yield self._encoder.line(content)
-
-    def _check_size(self, size: int) -> None:
-        if size > self._max_bytes:
-            raise Fault(Reason.OVER_LIMIT, f"it is past limits.message_size, {byte_size(self._max_bytes)}")
+            records = JsonFile(text, self._max_bytes, self._encoder.takes_arrays)
+            try:
+                for record in records:
+                    self._location = records.location
+                    yield self._encoder.line(record)
+            finally:
+                self._location = records.location
 
 
 def _key(value: Any, field: str) -> bytes | None:
