@@ -19,9 +19,8 @@ SECTIONS = dict(
 def usage(parameter):
     if parameter.param_type_name == "argument":
         return parameter.name.upper() + ("..." if parameter.nargs == -1 else "")
-    return (
-        f"[{parameter.opts[0]}]" if parameter.is_flag else f"[{parameter.opts[0]} {parameter.metavar or 'N'}]"
-    )
+    option = parameter.opts[0] if parameter.is_flag else f"{parameter.opts[0]} {parameter.metavar or 'N'}"
+    return option if parameter.required else f"[{option}]"
 
 
 def test_the_page_has_every_command_and_no_other():

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import logging
+import shlex
 import signal
 import sys
 import threading
@@ -62,6 +63,37 @@ def _send_demo_messages(config_path: Path, forever: bool, stop: threading.Event)
     with ThreadPoolExecutor() as pool:
         sent = pool.submit(feed, config, None if forever else MESSAGES, stop).result()
     typer.echo(f"Sent {counted(sent, 'message')} to {first_topic(config)}.")
+
+
+def init(
+    topic: Annotated[
+        list[str], typer.Argument(help='Topics, or globs in quotes, such as "shop.*".', show_default=False)
+    ],
+    broker: Annotated[
+        str, typer.Option("--broker", metavar="ADDRESS", help="A broker's host:port.", show_default=False)
+    ],
+    registry: Annotated[
+        str | None, typer.Option("--registry", metavar="URL", help="The schema registry, if there is one.")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", metavar="FILE", help="The config to write. It must not exist.")
+    ] = Path("headrace.yaml"),
+) -> None:
+    """Sample the topics, and write a config that reads them."""
+    from headrace.cli.display import show_findings
+    from headrace.init.draft import CREDENTIALS_VARIABLE, Draft
+
+    draft = Draft(topic, broker, registry, output)
+    logging.getLogger("headrace.decode").setLevel(logging.ERROR)  # Its warnings come as findings.
+    failures = show_findings(draft.examine())
+    typer.echo(printable(f"Wrote {', '.join(map(str, draft.save()))}."))
+    typer.echo("\nSee to the lines marked TODO, and then:" if failures else "\nNext:")
+    if draft.lacks_credentials:
+        typer.echo(f"  export {CREDENTIALS_VARIABLE}=USER:PASSWORD  # The config holds no secret.")
+    config = printable(shlex.quote(f"./{output}" if str(output).startswith("-") else str(output)))
+    typer.echo(f"  headrace check {config}" if failures else f"  headrace run {config} --until-end")
+    if failures:
+        raise typer.Exit(_FAILED)
 
 
 def run(

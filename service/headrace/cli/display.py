@@ -1,4 +1,4 @@
-"""Terminal output for `check` and `inspect`: tables that fit any width, sample values and findings.
+"""Terminal output for `check`, `init` and `inspect`: tables that fit any width, sample values and findings.
 
 Every cell is a rich `Text`, so that no data is read as markup.
 """
@@ -19,6 +19,7 @@ from rich.text import Text
 from headrace.check.findings import Finding, TopicSample
 from headrace.features.batch import Batch
 from headrace.features.feature import DType, Feature
+from headrace.init.entry import Hint
 from headrace.text import byte_size, counted, printable
 
 Row = dict[str, str]
@@ -31,7 +32,7 @@ _UNLABELLED_HEADINGS = {"type", "notes"}
 
 _PREVIEW_CHARACTERS = 40
 
-_COLOURS = {"ok": "green", "warning": "yellow", "failed": "bold red"}
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "bold red", "hint": "cyan"}
 _SHOWN_VALUES = 3
 _MIN_SAMPLES_WIDTH = 16
 
@@ -139,21 +140,27 @@ def preview(value: Any) -> str:
     return str(value).lower()
 
 
-def show_findings(items: Iterable[Finding | TopicSample]) -> list[Finding]:
+def show_findings(items: Iterable[Finding | TopicSample | Hint]) -> list[Finding]:
     """Print each result of `check` as it arrives, then a count. Return the failures."""
     console, findings = open_console(), []
     for item in items:
         if isinstance(item, Finding):
             findings.append(item)
-            status = (f"{item.status:<8}", _COLOURS[item.status])
-            line = Text.assemble(status, text(f"{item.subject}: ", "bold"), text(item.text))
-            console.print(line, soft_wrap=True)
+            console.print(_status_line(item.status, item), soft_wrap=True)
+        elif isinstance(item, Hint):
+            console.print(_status_line("hint", item), soft_wrap=True)
         else:
             console.print(Text(), fit_table(_feature_rows(item.batch, console.width), console.width), Text())
     failures = [each for each in findings if each.status == "failed"]
     warnings = counted(sum(each.status == "warning" for each in findings), "warning")
     console.print(Text(), text(f"{counted(len(failures), 'failure')} and {warnings}.", "bold"), sep="\n")
     return failures
+
+
+def _status_line(status: str, item: Finding | Hint) -> Text:
+    return Text.assemble(
+        (f"{status:<8}", _COLOURS[status]), text(f"{item.subject}: ", "bold"), text(item.text)
+    )
 
 
 def _feature_rows(batch: Batch, width: int) -> list[Row]:

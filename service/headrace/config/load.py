@@ -37,12 +37,15 @@ _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 def load_config(source: ConfigSource) -> Config:
     """Raises ConfigError. Relative paths start at the file's folder, or at the working folder for a dict."""
     if isinstance(source, Mapping):
-        name, folder, settings = "config", Path(), dict(source)
-    else:
-        name, folder, settings = str(source), Path(source).parent, _read_yaml(Path(source))
+        return config_from(dict(source), "config", Path())
+    return config_from(_read_yaml(Path(source)), str(source), Path(source).parent)
+
+
+def config_from(settings: dict[str, Any], name: str, folder: Path, fixed: str | None = None) -> Config:
+    """Errors start with `name`, and relative paths at `folder`. No variable changes the section `fixed`."""
     if "topics" in settings:  # So that a variable for one topic of a list does not replace the list.
         settings["topics"] = topics_by_name(settings["topics"])
-    variables = _env_variables()
+    variables = {variable: path for variable, path in _env_variables().items() if path[0] != fixed}
     settings = _with_variables(settings, variables)
     try:
         return Config.model_validate(settings, context={"folder": folder})
@@ -53,6 +56,11 @@ def load_config(source: ConfigSource) -> Config:
         if len(errors) > _MAX_ERRORS_SHOWN:
             lines.append(f"{name}: and {len(errors) - _MAX_ERRORS_SHOWN:,} more")
         raise ConfigError("\n".join(lines)) from None
+
+
+def variable_names(*sections: str) -> list[str]:
+    """The environment variables that set a key in one of these sections."""
+    return [name for name, path in _env_variables().items() if path[0] in sections]
 
 
 def _env_variables() -> dict[str, list[str]]:

@@ -1,0 +1,1 @@
+"""The work of `headrace init`: from bare topics to a config that reads them."""
