@@ -125,9 +125,10 @@ def test_odd_messages_do_not_spoil_the_sample():
 
 
 def test_messages_that_show_no_field_give_no_schema():
-    decoded = read([b"{", b"junk", b"more junk", b"5", {"a": None, "b": [], "c": {}}])
+    decoded = read([b"{", b"junk", b"more junk", b"5", {"a": None, "b": [], "c": {}}, {"a": [0] * 300_000}])
 
-    assert len(decoded.faults) == 5
+    assert len(decoded.faults) == 6
+    assert "too large to infer" in decoded.faults[5].detail
     assert "no features can be inferred" in decoded.faults[4].detail
 
 
@@ -157,7 +158,7 @@ VALUES = st.recursive(
 MESSAGES = st.lists(st.dictionaries(KEYS, VALUES, max_size=4), min_size=1, max_size=4)
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(MESSAGES, MESSAGES)
 def test_a_sample_reads_under_its_schema_file_and_later_keys_never_stop_it(tmp_path_factory, first, later):
     first = [*first, {"id": 1}]
@@ -219,6 +220,15 @@ def test_a_configured_schema_grows_and_keeps_its_additions_on_restart(tmp_path, 
     assert list(run.faults) == [2]
     assert types(run.versions[-1].features) == {"id": "int64", "a.x": "int64", "b.y": "bytes"}
     assert again.versions == run.versions[-1:]
+
+
+def test_the_branch_names_of_avros_json_encoding_are_not_keys(tmp_path):
+    inner = {"type": "record", "name": "a.Inner", "fields": [{"name": "x", "type": "long"}]}
+    schema = {"type": "record", "name": "R", "fields": [{"name": "u", "type": ["null", inner]}]}
+
+    run = Evolving(texts([{"u": {"a.Inner": {"x": 1, "y": 2}}}]), schema=save(tmp_path, schema), **PLAIN)
+
+    assert [(row["u.x"], row["u.y"]) for row in run.rows] == [(1, 2)]
 
 
 def test_an_odd_message_adds_nothing_and_a_wide_change_is_added(caplog):

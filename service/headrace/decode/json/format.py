@@ -14,6 +14,7 @@ from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.growth import GrowingDecoder, Growth, integer_with_fraction
 from headrace.decode.json.inference import infer_schema
 from headrace.decode.json.json_schema import UNTITLED
+from headrace.decode.json.sample import is_too_large
 from headrace.decode.types import (
     Array,
     Map,
@@ -29,7 +30,7 @@ from headrace.decode.types import (
 )
 from headrace.errors import Fault, Reason, SchemaError
 from headrace.features.batch import Layout
-from headrace.features.feature import DType
+from headrace.features.feature import DType, FeatureSet
 from headrace.features.naming import MAX_FEATURES
 from headrace.features.select import KEY_PREFIX
 
@@ -51,10 +52,11 @@ def _widen_integers(schema: Type) -> Type:
     return schema
 
 
-def _float_overridden(schema: Type, layout: Layout) -> None:
+def _float_overridden(schema: Type, available: FeatureSet, layout: Layout) -> None:
     """An integer that a `dtype` override stores as a float may be any number."""
     floats = {feature.source for feature in layout.features if feature.dtype in _FLOATS}
-    for node, _ in _nodes(Node(schema)):
+    floats &= {feature.name for feature in available if feature.dtype == DType.INT64}
+    for node, _ in _nodes(Node(schema)) if floats else ():
         only = sole_type(node.type)
         if isinstance(only, Primitive) and only.kind == "long" and not only.time and node.path.name in floats:
             only.kind = "double"
@@ -132,14 +134,22 @@ class JsonReader:
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> BodyDecoder[Any]:
         config, schema = self._config, self.documents.parse()
-        if not (config and config.evolve):
+        if not (config and config.evolve) and any(feature.opt_in for feature in self.features):
             _drop_opt_in(schema, layout)
         if inferred:
             _widen_integers(schema)
-        new_decoder = partial(JsonDecoder, schema, layout, limits, inferred, self._tells_types_by_name)
+        new_decoder = partial(
+            JsonDecoder,
+            schema,
+            layout,
+            limits,
+            inferred,
+            self._tells_types_by_name,
+            is_avro=self.documents.is_avro,
+        )
         if config is None or config.uses_registry or not inferred:
             return new_decoder()
-        _float_overridden(schema, layout)
+        _float_overridden(schema, self.features, layout)
         growth = Growth(self.documents, JsonReader) if config.evolve else None
         has_room = len(self.features) + _FEATURES_PER_KEY <= MAX_FEATURES
         prefix = KEY_PREFIX if config.part == "key" else ""
@@ -191,6 +201,8 @@ class JsonFormat:
     def infer(self, writer: SchemaSource | None, body: bytes | None) -> JsonReader:
         if writer is not None:
             return self._reader(SchemaDocuments.from_source(writer))
+        if is_too_large(body or b""):
+            raise Fault(Reason.OVER_LIMIT, "it is too large to infer features from; set `schema`")
         self._any_value.check(body or b"")  # A sample with this body in it has given no schema.
         raise Fault(Reason.WRONG_TYPE, "it shows the type of no field, so no features can be inferred yet")
 

@@ -7,8 +7,8 @@ from types import NoneType
 from typing import NamedTuple
 
 from headrace.decode.extension import extend_type
-from headrace.decode.format import Bodies, DroppedKeys, GrownSchema, Rows, UnknownFields
-from headrace.decode.json.decoder import JsonDecoder
+from headrace.decode.format import Bodies, GrownSchema, Rows, UnknownFields
+from headrace.decode.json.decoder import JsonDecoder, JsonPlan
 from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.inference import (
     can_name_a_feature,
@@ -40,6 +40,7 @@ from headrace.decode.types import (
     Primitive,
     Record,
     Type,
+    Union,
     descendants,
     is_nullable,
     or_null,
@@ -76,12 +77,13 @@ class Growth:
     def with_keys_of(self, bodies: list[bytes]) -> GrownSchema | None:
         bodies = [*(each for each in self._odd if each not in bodies), *bodies]
         schema, sample = self._documents.parse(), parse_sample(bodies)
-        rows = sample.rows
-        unknown = list(_unknown_keys(schema, rows))
+        rows, is_avro = sample.rows, self._documents.is_avro
+        unknown = list(_unknown_keys(schema, rows, is_avro))
         self.is_waiting = bool(unknown) or len(rows) < len(bodies)
         if odd := odd_messages(_new_paths(unknown), others=SAMPLE_MESSAGES):
             self._odd = [sample.bodies[max(odd)]]
-            unknown = list(_unknown_keys(schema, {each: rows[each] for each in rows if each not in odd}))
+            rows = {number: own for number, own in rows.items() if number not in odd}
+            unknown = list(_unknown_keys(schema, rows, is_avro))
         old = set(descendants(schema))
         if not sum(map(_add_keys, unknown)):
             return None
@@ -90,7 +92,7 @@ class Growth:
     def with_nulls_of(self, body: bytes) -> GrownSchema | None:
         """The items of arrays and maps become nullable where this message has a null among them."""
         schema = self._documents.parse()
-        for node, values in list(_visit(Node(schema), parse_sample([body]).rows)):
+        for node, values in list(_visit(Node(schema), parse_sample([body]).rows, self._documents.is_avro)):
             match node.type:
                 case Array(items) as array if not is_nullable(items) and of_type(items_of(values), NoneType):
                     array.items = or_null(items)
@@ -117,26 +119,37 @@ class Growth:
         return GrownSchema(after.text)
 
 
-def _visit(node: Node, values: Values) -> Iterator[tuple[Node, Values]]:
+def _visit(node: Node, values: Values, is_avro: bool) -> Iterator[tuple[Node, Values]]:
     """Each path that the messages reach, with its values. It stays out of unions of several types."""
     if not values or (only := sole_type(node.type)) is None:
         return
+    if is_avro and isinstance(node.type, Union):
+        values = _unwrapped(values, only.full_name if isinstance(only, Named) else only.kind)
     (node,) = (branch.node for branch in node.branches() if branch.node.type is only)
     yield node, values
     if isinstance(only, Array | Map):
-        yield from _visit(node.items(), items_of(values) if isinstance(only, Array) else _map_values(values))
+        items = items_of(values) if isinstance(only, Array) else _map_values(values)
+        yield from _visit(node.items(), items, is_avro)
     keys = by_key(values) if node.fields else {}
     for field in node.fields:
         if field.name in keys:
-            yield from _visit(node.child(field), keys[field.name])
+            yield from _visit(node.child(field), keys[field.name], is_avro)
+
+
+def _unwrapped(values: Values, branch: str) -> Values:
+    """Avro's own JSON encoding puts a union's value in an object, under the name of its branch."""
+    return {
+        number: [each[branch] if type(each) is dict and each.keys() == {branch} else each for each in own]
+        for number, own in values.items()
+    }
 
 
 def _map_values(values: Values) -> Values:
     return pooled(by_key(values).values())
 
 
-def _unknown_keys(schema: Type, rows: Values) -> Iterator[_Unknown]:
-    for node, values in _visit(Node(schema), rows):
+def _unknown_keys(schema: Type, rows: Values, is_avro: bool) -> Iterator[_Unknown]:
+    for node, values in _visit(Node(schema), rows, is_avro):
         if isinstance(node.type, Record) and node.is_expanded_record and not node.type.extra:
             keys, names = by_key(values), {field.name for field in node.fields}
             if new := {key: keys[key] for key in keys if key not in names and can_name_a_feature(key)}:
@@ -193,7 +206,7 @@ def _name_records(schema: Type, new: set[Type | Field]) -> None:
 
 def integer_with_fraction(schema: Type, body: bytes, selected: Container[str]) -> str | None:
     """The source of a feature that holds integers, where this message has some other number."""
-    for node, values in _visit(Node(schema), parse_sample([body]).rows):
+    for node, values in _visit(Node(schema), parse_sample([body]).rows, is_avro=False):
         is_integer = isinstance(node.type, Primitive) and node.type.kind == "long" and not node.type.time
         if is_integer and node.path.name in selected and any(map(needs_float, values.values())):
             return node.path.name
@@ -220,7 +233,7 @@ class GrowingDecoder:
         self._gives_up = False
         self.compile = self._dropping.compile
 
-    def decode(self, bodies: Bodies, plans: Sequence[DroppedKeys]) -> Rows:
+    def decode(self, bodies: Bodies, plans: Sequence[JsonPlan]) -> Rows:
         rows = self._asking.decode(bodies, plans)
         if asked := sorted(index for index, fault in rows.faults.items() if fault is _HAS_UNKNOWN_KEYS):
             rows = self._with_keys(rows, asked, bodies, plans)
@@ -235,7 +248,7 @@ class GrowingDecoder:
     def _on_unknown_keys(self, text: bytes) -> Fault | None:
         return None if self._gives_up else _HAS_UNKNOWN_KEYS
 
-    def _with_keys(self, rows: Rows, asked: list[int], bodies: Bodies, plans: Sequence[DroppedKeys]) -> Rows:
+    def _with_keys(self, rows: Rows, asked: list[int], bodies: Bodies, plans: Sequence[JsonPlan]) -> Rows:
         assert self._growth is not None
         is_waiting = False
         for first in range(0, len(asked), SAMPLE_MESSAGES):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from types import NoneType
 from typing import Any
 
@@ -35,7 +36,7 @@ from headrace.decode.types import (
     or_null,
 )
 from headrace.features.feature import LogicalType
-from headrace.features.naming import MAX_NESTING
+from headrace.features.naming import MAX_FEATURES, MAX_NESTING
 
 _KINDS = {bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 _QUOTED_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,18})")
@@ -93,7 +94,7 @@ def infer_type(values: Values, depth: int) -> Type | None:
 def infer_fields(keys: Mapping[str, Values], depth: int) -> list[Field]:
     """For those keys of an object at this depth that show their type and can name a feature."""
     usable = filter(can_name_a_feature, keys if depth < MAX_NESTING else ())
-    types = {key: infer_type(keys[key], depth + 1) for key in usable}
+    types = {key: infer_type(keys[key], depth + 1) for key in islice(usable, MAX_FEATURES)}
     return [Field(key, or_null(schema)) for key, schema in types.items() if schema]
 
 

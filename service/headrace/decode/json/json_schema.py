@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -59,9 +58,14 @@ def parse_json_schema(documents: Sequence[tuple[str, Any]]) -> Type:
 
     What the first release did not read is `opt_in`, and is left out if it would make the schema unusable.
     """
-    with suppress(SchemaError):
+    try:
         return _parse(documents, with_opt_in=True)
-    return _parse(documents, with_opt_in=False)
+    except _OptInError:
+        return _parse(documents, with_opt_in=False)
+
+
+class _OptInError(Exception):
+    """The schema is unusable, and may be usable without what is `opt_in`."""
 
 
 def _parse(documents: Sequence[tuple[str, Any]], with_opt_in: bool) -> Type:
@@ -134,9 +138,18 @@ class _JsonSchemaParser:
         self._declarations: dict[Field, list[list[Any]]] = {}
         """The schemas of each field, for each of the records that were merged into its own."""
         self._steps = 0
+        self._has_met_opt_in = False
 
     def parse_root(self, document: Any) -> Type:
-        schema = self._parse([document], ())
+        try:
+            return self._completed(self._parse([document], ()))
+        except (SchemaError, RecursionError, ValueError):
+            if self._has_met_opt_in:
+                raise _OptInError from None
+            raise
+
+    def _completed(self, schema: Type) -> Type:
+        self._has_met_opt_in = self._with_opt_in
         parts = list(descendants(schema))
         for union in (each for each in parts if isinstance(each, Union) and self._with_opt_in):
             self._mark_tags(union.branches)
@@ -214,7 +227,8 @@ class _JsonSchemaParser:
         if not (fields := self._fields(parts, ancestors)):
             return Map(self._parse(others, ancestors)) if others else Untyped(dict)
         record = Record(self._name(parts), (), fields)
-        if self._with_opt_in:
+        if self._with_opt_in and (others or _values(parts, "then") or _values(parts, "else")):
+            self._has_met_opt_in = True
             for conditional in self._conditionals(parts, 0):
                 self._absorb(record, Record(UNTITLED, (), self._fields(conditional, ancestors)), False)
             if others:

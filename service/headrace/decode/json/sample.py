@@ -15,9 +15,9 @@ SAMPLE_MESSAGES = 1000
 Values = dict[int, list[Any]]
 """The values at one path, by their message. Each message has one vote, however many it holds."""
 
-# Parsed JSON takes many times the memory of its text.
-_SAMPLE_BYTES = 8 * 2**20
-_LARGE_BODY_BYTES, _MAX_BODY_BYTES = 2**20, 16 * 2**20
+# Each value takes microseconds to look at, and many times the memory of its text.
+_LARGE_COST, _MAX_COST = 20_000, 300_000
+_BYTES_PER_VALUE = 64
 _MOST_OWN_KEYS = 100
 _SPACE = re.compile(r"[ \t\r\n]*")
 _CONTAINERS = frozenset({list, dict})
@@ -44,12 +44,21 @@ def parse_sample(bodies: Sequence[bytes]) -> Sample:
 
 def _within_limits(bodies: Sequence[bytes]) -> list[bytes]:
     """An even selection. A few large messages do not take the room of all the others."""
-    small = [body for body in bodies if len(body) <= _LARGE_BODY_BYTES]
-    is_mostly_small = 2 * len(small) > len(bodies)
-    kept = small if is_mostly_small else [body for body in bodies if len(body) <= _MAX_BODY_BYTES]
-    fitting = math.ceil(len(kept) * _SAMPLE_BYTES / max(1, sum(map(len, kept))))
+    costs = [(body, _cost(body)) for body in bodies]
+    small = [each for each in costs if each[1] <= _LARGE_COST]
+    kept = small if 2 * len(small) > len(costs) else [each for each in costs if each[1] <= _MAX_COST]
+    fitting = math.ceil(len(kept) * _MAX_COST / max(1, sum(cost for _, cost in kept)))
     count = min(len(kept), SAMPLE_MESSAGES, fitting)
-    return [kept[index * len(kept) // count] for index in range(count)]
+    return [kept[index * len(kept) // count][0] for index in range(count)]
+
+
+def is_too_large(body: bytes) -> bool:
+    return _cost(body) > _MAX_COST
+
+
+def _cost(body: bytes) -> int:
+    """About how many values it holds, with long text counted as several."""
+    return len(body) // _BYTES_PER_VALUE + body.count(b",")
 
 
 def _rows(body: bytes) -> list[Any]:
