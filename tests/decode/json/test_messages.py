@@ -11,6 +11,7 @@ from headrace.config import Limits
 from headrace.decode.format import Bodies
 from headrace.decode.json.decoder import JsonDecoder
 from headrace.decode.json.documents import SchemaDocuments
+from headrace.decode.json.format import JsonReader
 from headrace.decode.types import features_of
 from headrace.errors import Fault, Reason
 from headrace.features.batch import Layout
@@ -117,6 +118,23 @@ def test_only_a_number_is_converted_from_the_writers_unit(registry):
     assert [str(fault) for fault in decoded.faults.values()] == [
         "over-limit: at is too far from 1970 for timestamp-nanos"
     ] * 2
+
+
+def test_an_avro_file_gives_its_times_and_is_stored_as_before(topic_of, tmp_path):
+    timed = record("R", at={"type": "long", "logicalType": "timestamp-millis"})
+    assert column(topic_of(timed).decode({"at": "1970-01-01T00:00:01Z"}), "at") == [1000]
+    stored = {
+        SchemaDocuments.from_paths([save(tmp_path, each)], None).to_text()
+        for each in (timed, record("R", at="long"))
+    }
+    assert len(stored) == 1 and "stored_text" not in stored.pop()
+
+
+def test_produce_checks_a_line_in_avros_encoding():
+    reader = JsonReader(SchemaDocuments(True, json.dumps(record("R", n=["null", "int"]))))
+    reader.check(b'{"n": {"int": 1}}')
+    with pytest.raises(Fault, match="32-bit"):
+        reader.check(b'{"n": {"int": 1.5}}')
 
 
 def test_one_message_may_be_several_rows(topic_of):

@@ -30,6 +30,8 @@ class SchemaDocuments(msgspec.Struct, frozen=True):
     name: str = ""
     """What the references call the main document, if they refer back to it."""
     version: int = _VERSION
+    stored_text: str = ""
+    """What is stored in place of `text`. Datasets know an Avro file by its text without the time types."""
 
     @classmethod
     def from_source(cls, source: SchemaSource) -> "SchemaDocuments":
@@ -40,7 +42,8 @@ class SchemaDocuments(msgspec.Struct, frozen=True):
         """Among JSON Schemas, the last file is the one for messages."""
         main = paths[-1]
         if main.suffix == ".avsc" or main.is_dir() or _is_avro(_load_json(str(main), _read_json(main))):
-            return cls(True, render(reader_file(read_schema_files(paths), message_type).schema))
+            schema = reader_file(read_schema_files(paths), message_type).schema
+            return cls(True, render(schema, annotated=True), stored_text=render(schema))
         references = tuple((path.name, _read_json(path)) for path in paths[:-1])
         documents = cls(False, _read_json(main), references, main.name)
         if allows_anything(documents.parse()):
@@ -56,7 +59,9 @@ class SchemaDocuments(msgspec.Struct, frozen=True):
         return msgspec.json.decode(text, type=cls)
 
     def to_text(self) -> str:
-        return msgspec.json.encode(self).decode()
+        fields = msgspec.structs.asdict(self)
+        fields["text"] = fields.pop("stored_text") or self.text
+        return msgspec.json.encode(fields).decode()
 
     @property
     def source(self) -> SchemaSource:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from headrace.decode.format import MAX_KEY_CHARS, Bodies, DroppedKeys
 from headrace.decode.json import scanner
@@ -29,7 +30,7 @@ class UnknownKeys:
         """Ask the handler about each body that has a value for a key which is not yet ignored."""
         if self._handler is None:
             return {}
-        notes = notes[tape.tokens[notes[:, NOTE_TOKEN] + 1, scanner.KIND] != scanner.NULL]
+        notes = notes[_hold_values(tape, notes[:, NOTE_TOKEN] + 1)] if len(notes) else notes
         firsts = _firsts(tape, notes)
         distinct = np.flatnonzero(firsts == np.arange(len(notes)))
         keys = {
@@ -66,6 +67,15 @@ def report_dropped(
                 break
             key = tape.string(note[NOTE_TOKEN])[:_MAX_KEY_BYTES].decode(errors="replace")
             plan.add(records[note[NOTE_STEP]].path.qualify(key))
+
+
+def _hold_values(tape: Tape, tokens: Ints) -> NDArray[np.bool_]:
+    """Whether each has more in it than nulls and empty arrays and objects, which show no type."""
+    kinds = tape.tokens[:, scanner.KIND]
+    is_scalar = (kinds != scanner.NULL) & (kinds != scanner.ARRAY) & (kinds != scanner.OBJECT)
+    keys = np.where(kinds == scanner.OBJECT, tape.tokens[:, scanner.VALUE], 0)  # They are strings too.
+    before = np.concatenate([[0], np.cumsum(is_scalar - keys)])
+    return np.greater(before[tokens + tape.tokens[tokens, scanner.SIZE]], before[tokens])
 
 
 def _firsts(tape: Tape, notes: Ints) -> Ints:
