@@ -16,7 +16,7 @@ from headrace.demo.broker import EmbeddedBroker
 from tests.cli import desk as commands
 from tests.docs import examples
 from tests.needs import ROOT
-from tests.training.trips import Trips
+from tests.training.trips import Trips, record
 
 NOT_MADE_BY_USERS = {"Batches", "CompiledSchema", "HeadraceError", "Position"}
 JANUARY_31_MS = 1_769_860_800_000  # 2026-01-31T12:00:00Z
@@ -68,6 +68,14 @@ def test_the_examples_run(project):
 def test_the_querying_page(project):
     (settings,) = map(yaml.safe_load, examples("docs/querying.md", "yaml"))
     project.ingest(**settings["output"])
+    (project.folder / "rides").mkdir()
+    rides = Trips(project.broker, "rides", project.folder / "rides", partitions=1)
+    first = record("Ride", id="long", note="string")
+    second = first | {"fields": [*first["fields"], {"name": "seats", "type": "int", "default": 4}]}
+    for id, (schema, excluded) in enumerate([(first, []), (second, ["note"])]):
+        rides.use_schema(schema, framing="container", evolve=True, features={"exclude": excluded})
+        rides.send_values([rides.container([{"id": id, "note": "late", "seats": 7}])])
+        rides.ingest(**settings["output"])
     run_examples("docs/querying.md", {})
 
 
