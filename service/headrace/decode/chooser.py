@@ -39,7 +39,9 @@ class ReaderChooser:
         self.config, self._most_lookups, self._extends = config, most_lookups, extends
         self._topic, self._uses_registry = topic, config.uses_registry and registry is not None
         self.finder = SchemaFinder(topic, config, registry if config.uses_registry else None)
-        self._format = load_format(config.model_copy(update={"evolve": extends}))
+        # Where messages name their own fields, `evolve` makes the format itself ask for an extension.
+        names_fields = config.format in ("json", "example")
+        self._format = load_format(config.model_copy(update={"evolve": extends}) if names_fields else config)
 
     @cached_property
     def configured(self) -> Reader | None:

@@ -106,12 +106,14 @@ def _included(
 ) -> list[Feature]:
     """Apply `include` and `exclude`. Masks stay with their values, so that no null is taken for a zero."""
     included = matching(available, include, "features.include")
-    covering = {mask for feature in available for mask in available.masks_around(feature)}
+    unasked = {each.name for each in available if each.opt_in and each.name not in opted_in}
+    unasked -= _asked_for(available, include)
+    covering = {
+        mask for each in available if each.name not in unasked for mask in available.masks_around(each)
+    }
     wanted = included if include else set(available.names) - covering
     wanted |= {name for name in available.names if name.startswith(KEY_PREFIX)} - covering
-    asked_for = _asked_for(available, include)
-    wanted -= {each.name for each in available if each.opt_in and each.name not in opted_in} - asked_for
-    wanted -= matching(available, exclude, "features.exclude")
+    wanted -= unasked | matching(available, exclude, "features.exclude")
     needed = {mask for name in wanted for mask in available.masks_around(available[name])}
     for pattern in exclude:
         if matching(available, [pattern], "features.exclude") <= needed:

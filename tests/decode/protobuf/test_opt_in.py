@@ -111,3 +111,10 @@ def test_a_decimal_that_a_writer_adds_is_null_in_older_shards(registry):
 def test_which_features_are_unsigned():
     reader = reader_for("message M { uint64 a = 1; optional fixed64 b = 2; uint32 c = 3; int64 d = 4; }")
     assert [each.name for each in reader.features if each.unsigned] == ["a", "b"]
+
+
+def test_a_message_that_has_only_extensions_keeps_its_mask(registry):
+    text = f"""{PROTO2} message M {{ optional Extra extra = 1; }}
+        message Extra {{ extensions 1; }} extend Extra {{ optional int32 n = 1; }}"""
+    decoded = decode(messages(framed(registry, text, "extra {}")), registry, format="protobuf")
+    assert list(decoded.batch.rows()) == [{"extra-present": True}]
