@@ -44,7 +44,10 @@ def test_python_examples(page):
 
 
 def test_yaml_examples():
-    (least,), (features, key) = examples("docs/configuration.md", "yaml"), examples("docs/features.md", "yaml")
+    (least,), (features, key) = (
+        examples("docs/configuration.md", "yaml"),
+        examples("docs/features.md", "yaml"),
+    )
     assert list(load_config(yaml.safe_load(least)).topics) == ["car-sensors"]
     assert FeaturesConfig(**yaml.safe_load(features)["features"]).overrides["speed"].fill == -1
     assert TopicConfig(**yaml.safe_load(key)).for_keys().framing == "confluent"

@@ -159,8 +159,8 @@ class Sink(Protocol):
         Under `evolve`, raises Conflict if `pinned` has changed. Propose again, from what it is then.
         """
 
-    def schema_for_units(self) -> str | None:
-        """Blocks. The id of its first rows' writer schema, if it never recorded the units of its times."""
+    def schemas_for_units(self) -> list[str]:
+        """Blocks. If it never recorded the units of its times, its latest rows' writers, highest id first."""
 
     def warm_up(self, decoded: Decoded) -> None:
         """Blocks, to compile what writing needs. An empty batch will do."""

@@ -90,14 +90,62 @@ def test_a_time_keeps_its_unit_as_a_float_and_after_an_edit_of_the_schema(changi
     assert [row["at"] for row in changing.ingest()] == [7, 8.5]
 
 
-def test_a_dataset_that_recorded_no_units_takes_those_of_its_first_rows(changing):
-    changing.write(record(id="int", at=MILLIS), {"id": 0, "at": NOON_MS})
+def test_a_dataset_that_recorded_no_units_takes_those_of_its_latest_rows(changing):
+    changing.write(record(id="int"), {"id": 0}, subject="older")
+    changing.write(record(id="int", at=(MILLIS, 0)), {"id": 1, "at": NOON_MS})
     changing.ingest()
     (recorded,) = (each for each in (changing.path / "_features").iterdir() if "times" in each.name)
     recorded.unlink()  # The first release wrote no such file.
-    changing.write(record(id="int", at=MICROS), {"id": 1, "at": NOON_MS * 1000})
+    changing.write(record(id="int", at=MICROS), {"id": 2, "at": NOON_MS * 1000})
     changing.ingest()
-    assert changing.numbers("at") == [NOON_MS, NOON_MS]
+    assert changing.numbers("at") == [0, NOON_MS, NOON_MS]
+
+
+@both_formats
+def test_a_required_time_comes_back_in_its_unit_and_settings_may_await_a_field(changing, caplog):
+    changing.write(record(id="int", at=MILLIS), {"id": 0, "at": NOON_MS})
+    changing.ingest(evolve=True)
+    second = record(id="int", at=MICROS, secret="string", exact="double")
+    changing.write(record(id="int", at=MILLIS), {"id": 1, "at": 1})
+    features = {"exclude": ["at", "secret"], "overrides": {"exact": {"dtype": "float64"}}}
+    changing.ingest(features=features)
+    assert "`features` names secret, which no message has had yet" in caplog.text
+    changing.write(second, {"id": 2, "at": NOON_MS * 1000, "secret": "s", "exact": 0.1})
+    rows = changing.ingest(features=features | {"exclude": "secret"})
+    assert [row["at"] and row["at"].timestamp() * 1000 for row in rows] == [NOON_MS, None, NOON_MS]
+    assert (rows[2]["exact"], "secret" in rows[2]) == (0.1, False)
+
+
+def test_going_back_to_earlier_settings_does_not_stop_later_extensions(changing):
+    changing.write(record(id="int"), {"id": 0})
+    changing.ingest(evolve=True)
+    changing.ingest(features={"headers": "h"})
+    changing.write(record(id="int", more="int"), {"id": 1, "more": 1})
+    assert changing.ingest(features=None) == [{"id": 0, "more": None}, {"id": 1, "more": 1}]
+
+
+def test_renames_follow_each_other_and_a_union_keeps_whole_numbers_whole(changing):
+    def schema(name, alias, *branches):
+        renamed = record(id="int", u=["string", "double", *branches], **{name: "int"})
+        renamed["fields"][-1]["aliases"] = [alias]
+        return renamed
+
+    changing.write(schema("a", "unused"), {"id": 0, "u": "", "a": 0})
+    changing.ingest(evolve=True)
+    changing.write(schema("b", "a"), {"id": 1, "u": "", "b": 1})
+    changing.write(schema("c", "b", "long"), {"id": 2, "u": ("long", 2**40 + 1), "c": 2})
+    assert [(row["a"], row["u.long"]) for row in changing.ingest()] == [(0, None), (1, None), (2, 2**40 + 1)]
+
+
+def test_a_date_takes_no_number_that_32_bits_cannot_hold(changing):
+    changing.write(record(id="int", day={"type": "int", "logicalType": "date"}), {"id": 0, "day": 3})
+    changing.write(
+        record(id="int", day=MILLIS), {"id": 1, "day": NOON_MS}, {"id": 2, "day": 2**62}, subject="s"
+    )
+    changing.write(record(id="int", day="long"), {"id": 3, "day": NOON_MS}, subject="s")
+    changing.ingest(on_schema_error="dead-letter")
+    assert changing.numbers("day") == [3, NOON_MS // 86_400_000]
+    assert [letter["reason"] for letter in changing.dead_letters()] == ["over-limit", "incompatible-schema"]
 
 
 def test_a_named_reader_holds_writers_to_its_types_until_it_evolves(changing):

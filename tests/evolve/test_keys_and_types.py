@@ -107,6 +107,18 @@ def test_other_types_follow_on_schema_error_unless_told(changing):
     assert [letter["reason"] for letter in changing.dead_letters()] == ["other-type"]
 
 
+def test_the_key_of_another_type_is_not_read(changing):
+    changing.write(
+        PAID, {"id": 0}, key=changing.framed(KEY, {"user": 1, "path": []}, f"{changing.topic}-key")
+    )
+    changing.write(SHIPPED, {"id": 1, "box": 1}, subject="shipped", key=b"unframed")
+    wider = changing.framed(record("Key", user="long", box="int"), {"user": 1, "box": 1}, "boxes")
+    changing.write(SHIPPED, {"id": 2, "box": 1}, subject="shipped", key=wider)
+    rows = changing.ingest(key={"format": "avro"}, other_types="skip", evolve=True)
+    assert rows == [{"id": 0, "kafka-key.user": 1, "kafka-key.path": []}]
+    assert changing.summary().skipped == {"other-type": 2}
+
+
 def test_a_json_schema_with_another_title_is_another_type(changing):
     schema = {"type": "object", "title": "Paid", "properties": {"id": {"type": "integer"}}}
     changing.write_json(schema | {"title": "Shipped"}, {"id": 0})

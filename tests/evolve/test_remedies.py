@@ -119,27 +119,40 @@ def test_an_edited_schema_that_needs_evolve(changing, schema, complaint):
     assert changing.ingest(evolve=True)[0]["size"] == 1
 
 
-@pytest.mark.parametrize(
-    ("evolve", "remedy", "size", "older"),
-    [
-        (False, "Give its field a default", ("int", 9), 9),
-        (True, "Make its field nullable", ["null", "int"], None),
-    ],
-)
-def test_a_required_field_that_was_left_out_at_first(changing, evolve, remedy, size, older):
+@pytest.mark.parametrize(("remedy", "older"), [("Set `evolve: true`", None), ("give its field a default", 9)])
+def test_a_required_field_that_was_left_out_at_first(changing, remedy, older):
     changing.write(FIRST, ROW)
-    changing.ingest(evolve=evolve, features={"exclude": "size"})
+    changing.ingest(features={"exclude": "size"})
     changing.write(FIRST, ROW | {"id": 1})
-    with pytest.raises(ConfigError, match=f"'size' is new, and has no default.* {remedy} in `schema`"):
+    with pytest.raises(ConfigError, match=f"'size' is new, and has no default.* {remedy}"):
         changing.ingest(features=None)
-    changing.set_schema(changed(size=size))
-    assert [row["size"] for row in changing.ingest()] == [older, 1]
+    if older:
+        changing.set_schema(changed(size=("int", older)))
+    assert [row["size"] for row in changing.ingest(evolve=not older)] == [older, 1]
+
+
+@pytest.mark.parametrize(
+    "remedy", ["add `kafka-key.size` to features.exclude", "take `key` out of the settings"]
+)
+def test_a_key_that_cannot_be_read(changing, remedy):
+    for id, (kind, size) in enumerate([("int", 1), ("string", "big")]):
+        key = changing.framed(
+            record("Key", size=kind), {"size": size}, f"{changing.topic}-key" if id == 0 else "k"
+        )
+        changing.write(FIRST, ROW | {"id": id}, key=key)
+    with pytest.raises(BadMessage, match=r"in its key: .* cannot be read as int; ") as stopped:
+        changing.ingest(key={"format": "avro"})
+    assert remedy in str(stopped.value)
+    assert "`size`" not in str(stopped.value)
+    settings = {"key": None} if "take" in remedy else {"features": {"exclude": "kafka-key.size"}}
+    assert [row["size"] for row in changing.ingest(**settings)] == [1, 1]
 
 
 def test_a_live_reader_follows_once_the_service_has(changing):
     changing.write(FIRST, ROW)
     changing.ingest(evolve=True)
-    changing.write(changed(size=None), ROW | {"id": 1})
+    before = headrace.snapshot(changing.path)
+    changing.write(changed(size=None, later="int"), ROW | {"id": 1, "later": 5})
 
     def live():
         return (
@@ -150,3 +163,7 @@ def test_a_live_reader_follows_once_the_service_has(changing):
         live()
     changing.ingest()
     assert live() == [1, None]
+    (row,) = (
+        headrace.read_kafka(changing.settings, changing.topic, start=before).to_arrow().read_all().to_pylist()
+    )
+    assert row == changing.rows(snapshot=before)[0] | {"id": 1, "size": None}

@@ -27,6 +27,10 @@ def sample_warnings(decoder: TopicDecoder, messages: Messages) -> list[str]:
     return [
         *envelope_warnings(decoder.config, reader.features, sample),
         *left_out_warnings(decoder, reader),
+        *(
+            f"`features` names {printable(name)}, which no message has had yet"
+            for name in decoder.unmatched(reader)
+        ),
         *_number_warnings(decoder, sample),
         *_name_warnings(reader.features),
     ]

@@ -1,7 +1,6 @@
 """Decodes a batch of messages under one reader schema: framing, writers' plans, kernel, then overrides."""
 
 import sys
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -63,17 +62,13 @@ class BatchDecoder:
         self._has_shapes = any(level.size for level in features.levels)
         self._metadata = [feature for feature in features if feature.source not in reader.features]
 
-    def decode(self, messages: Messages, rejected: Mapping[int, Fault] | None = None) -> Decoded:
-        """`rejected` are the messages that are already known to be bad."""
+    def decode(self, messages: Messages) -> Decoded:
         messages = messages[: self._window]
         unframed = unframe(messages, self._config)
         if (cut := self._first_past_lookups(unframed)) is not None:
             self._window = cut
-            return self.decode(messages, rejected)
+            return self.decode(messages)
         self._window = min(2 * self._window, sys.maxsize)
-        for index, fault in (rejected or {}).items():
-            if index < len(unframed.bodies) and unframed.bodies.plans[index] != SKIP:
-                unframed.reject(index, fault)
         writers, plans = self._find_plans(unframed)
         batch, body_faults, count = self.writers.decoder.decode(unframed.bodies, plans)
         for plan in plans:

@@ -69,7 +69,8 @@ class _Extension:
         """Extend the types that a value can have. Only a union of several can gain another."""
         ours, theirs = _non_null(read), _non_null(written)
         for name, branch in theirs.items():
-            if (match := self._counterpart(name, branch, ours, len(theirs))) is not None:
+            match = self._counterpart(name, branch, ours, len(theirs))
+            if match is not None and not _would_be_rounded(branch, ours, theirs):
                 self._pair(match, branch)
             elif adds and isinstance(read, Union) and len(ours) > 1:
                 self._add_branch(read, name, branch)
@@ -120,11 +121,16 @@ class _Extension:
             return {field.name: field for field in read.fields if field.name in names}
         pairs = pair_fields(written.fields, read.fields)
         paired = set(pairs.values())
-        unpaired = {each.name: each for each in read.fields if each not in paired}
+        unpaired = {
+            name: each for each in read.fields if each not in paired for name in (each.name, *each.aliases)
+        }
         for field in written.fields:  # A writer that renames a field names the old one as an alias.
-            former = next((name for name in field.aliases if name in unpaired), None)
-            if former is not None and field.name not in pairs:
-                pairs[field.name] = renamed = unpaired.pop(former)
+            former = (unpaired[name] for name in field.aliases if name in unpaired)
+            if field.name not in pairs and (
+                renamed := next((each for each in former if each not in paired), None)
+            ):
+                pairs[field.name] = renamed
+                paired.add(renamed)
                 self._add_aliases(renamed, field.name)
         return pairs
 
@@ -182,6 +188,13 @@ class _Extension:
         return copy
 
 
+def _would_be_rounded(written: Type, ours: dict[str, Type], theirs: dict[str, Type]) -> bool:
+    """Whether a whole number would be promoted, though its writer keeps it apart from floats."""
+    holders = {"int": ("int", "long"), "long": ("long",)}.get(written.kind)
+    has_floats = any(each.kind in ("float", "double") for each in theirs.values())
+    return holders is not None and has_floats and all(each.kind not in holders for each in ours.values())
+
+
 def _non_null(schema: Type) -> dict[str, Type]:
     """By the name of its branch."""
     names = schema.names if isinstance(schema, Union) else branch_names([schema])
@@ -213,6 +226,15 @@ def new_fields(node: Node, existing: Collection[str]) -> Iterator[tuple[Field, N
                 yield from new_fields(child, existing)
             else:
                 yield field, child._replace(path=replace(child.path, levels=(), mask=None))
+
+
+def allow_nulls(reader: Type, existing: Collection[str], wanted: Collection[str]) -> bool:
+    """Make nullable, in place, the new fields that give a `wanted` feature. Return whether there were any."""
+    fields = [field for field, node in new_fields(Node(reader), existing) if _holds_any(node, wanted)]
+    required = [field for field in fields if not is_nullable(field.type) and field.default is NO_DEFAULT]
+    for field in required:
+        field.type, field.default = _nullable(field.type, first=True), None
+    return bool(required)
 
 
 def _holds_any(node: Node, names: Collection[str]) -> bool:

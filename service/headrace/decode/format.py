@@ -150,6 +150,12 @@ class Reader(Protocol):
         is, for `compile` to refuse. Raises SchemaError, or OtherType.
         """
 
+    def with_nulls(self, existing: Collection[str], wanted: Collection[str]) -> Self:
+        """A reader in which the `wanted` features are null in a row that has only the `existing` ones.
+
+        It is this very object if that takes no change, or cannot be done.
+        """
+
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """What a row with only the `existing` features holds for each other one, if the schema says.
 

@@ -1,5 +1,6 @@
 """Decodes the keys of messages as if they were values, and sets their features beside the values'."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
@@ -10,12 +11,15 @@ import numpy as np
 from headrace.decode.batch import BatchDecoder
 from headrace.decode.format import Reader, UnknownFields, null_default
 from headrace.decode.writers import SchemaOrigin
-from headrace.errors import Fault
+from headrace.errors import Fault, Reason
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.feature import Feature, FeatureSet
 from headrace.features.gather import gather, join_columns, reorder
 from headrace.features.select import KEY_MASK, KEY_PREFIX, key_features
 from headrace.messages import Messages
+
+_REMEDIES = re.compile(r"(; |\. [A-Z`]).*", re.DOTALL)
+_EXCLUSION = re.compile(r"add `([^`]+)` to features\.exclude")
 
 
 def key_defaults(reader: Reader, existing: Collection[str]) -> dict[str, Any]:
@@ -36,7 +40,12 @@ def keys_as_values(messages: Messages) -> Messages:
 def key_fault(fault: Fault) -> Fault:
     if isinstance(fault, UnknownFields):
         return UnknownFields(fault.writer, "key")
-    return Fault(fault.reason, f"in its key: {fault.detail}")
+    detail = fault.detail
+    if fault.reason == Reason.INCOMPATIBLE_SCHEMA:  # Its remedies name the settings and features of values.
+        remedies = ["set `evolve: true`"] if "`evolve: true`" in detail else []
+        remedies += [f"add `{KEY_PREFIX}{glob}` to features.exclude" for glob in _EXCLUSION.findall(detail)]
+        detail = f"{_REMEDIES.sub('', detail)}; {', or '.join([*remedies, 'take `key` out of the settings'])}"
+    return Fault(fault.reason, f"in its key: {detail}")
 
 
 class KeyedDecoder:
@@ -62,13 +71,25 @@ class KeyedDecoder:
 
     def decode(self, messages: Messages) -> Decoded:
         keys, as_key_fault = self._keys.decode(keys_as_values(messages)), cache(key_fault)
-        rejected = {index: as_key_fault(fault) for index, fault in keys.faults.items()}
-        decoded = self._values.decode(messages[: len(keys.messages)], rejected)
+        decoded = self._values.decode(messages[: len(keys.messages)])
+        if faults := {
+            i: as_key_fault(fault) for i, fault in keys.faults.items() if i < len(decoded.messages)
+        }:
+            decoded = _with_faults(decoded, faults)
         key_rows = np.full(len(keys.messages), len(keys.batch))  # The row after the last is for no key.
         key_rows[keys.row_messages] = np.arange(len(keys.batch))
         all_keys = gather([(keys.batch, np.arange(len(keys.batch))), (self._no_key, np.arange(1))])
         parts = [decoded.batch, reorder(all_keys, key_rows[decoded.row_messages])]
         return replace(decoded, batch=join_columns(self.layout, parts))
+
+
+def _with_faults(decoded: Decoded, faults: dict[int, Fault]) -> Decoded:
+    """A value's own fault comes first, since a message of another type may well have another key."""
+    kept = np.flatnonzero(~np.isin(decoded.row_messages, list(faults)))
+    merged = dict(sorted((faults | decoded.faults).items()))
+    return replace(
+        decoded, batch=reorder(decoded.batch, kept), row_messages=decoded.row_messages[kept], faults=merged
+    )
 
 
 def _is_in_key(feature: Feature) -> bool:

@@ -11,9 +11,12 @@ from headrace.features.batch import Batch
 from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
 from headrace.kernels.jit import Ints
 
+INT32_UNITS = (LogicalType.DATE, LogicalType.TIME_MILLIS)
+"""Avro and Arrow both hold these in 32 bits."""
+
 _NANOS = {"date": 86_400 * 10**9, "seconds": 10**9, "millis": 10**6, "micros": 10**3, "nanos": 1}
 _TIMES_OF_DAY = (LogicalType.TIME_MILLIS, LogicalType.TIME_MICROS)
-_MAX_INT64 = 2**63 - 1
+_MAX_INT32, _MAX_INT64 = 2**31 - 1, 2**63 - 1
 
 
 class UnitChange(NamedTuple):
@@ -34,8 +37,9 @@ class UnitChange(NamedTuple):
             cells[chosen] = values.astype(np.float64) * self.multiplier / self.divisor
             return rows[:0]
         cells[chosen] = values * self.multiplier // self.divisor
-        limit = _MAX_INT64 // self.multiplier
-        return rows[chosen[(values > limit) | (values < -limit)]] if self.multiplier > 1 else rows[:0]
+        most = _MAX_INT32 if self.feature.time_unit in INT32_UNITS else _MAX_INT64
+        limit = min(most * self.divisor // self.multiplier, _MAX_INT64)
+        return rows[chosen[(values > limit) | (values < -limit)]]
 
 
 def unit_changes(written: Mapping[str, LogicalType], features: FeatureSet) -> list[UnitChange]:

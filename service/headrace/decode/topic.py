@@ -1,7 +1,7 @@
 """The long-lived decoder of one topic: it proposes a reader schema, decodes with it, and sees it outgrown."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -28,8 +28,15 @@ from headrace.decode.writers import WriterSummary
 from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPending
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.evolve import extend, with_defaults
-from headrace.features.feature import TEXT_KEY, FeatureSet, ReaderSchema, SchemaText
-from headrace.features.select import is_from_kafka, key_features, left_out, select_features
+from headrace.features.feature import TEXT_KEY, FeatureSet, LogicalType, ReaderSchema, SchemaText
+from headrace.features.select import (
+    is_from_kafka,
+    key_features,
+    left_out,
+    select_features,
+    unmatched,
+    without_names,
+)
 from headrace.messages import NO_MESSAGES, Messages
 
 Decoder = BatchDecoder | KeyedDecoder
@@ -75,6 +82,7 @@ class TopicDecoder:
             for each in config.parts
         )
         self._keys = keys[0] if keys else None
+        self._has_text_key = config.key is not None and config.key.format == "string"
         self._decoder: Decoder | None = None
         self._candidates: LRUCache[tuple[str, SchemaSource], tuple[ReaderSchema, Decoder] | Fault] = LRUCache(
             _MOST_CANDIDATES
@@ -112,18 +120,24 @@ class TopicDecoder:
         except SchemaError as error:
             raise ConfigError(f"topics.{self.topic}: the reader schema cannot be used: {error}") from None
 
-    def with_units_of(self, pinned: ReaderSchema, schema_id: str) -> ReaderSchema:
-        """Give its times the units of one writer schema, since the first release recorded none."""
-        with suppress(SchemaError):
-            if writer := self._values.writer_named(schema_id):
-                reader, layout = self._values.load(pinned.value).reader, Layout(pinned.features)
-                units = reader.decoder(layout, self.config.limits, inferred=True).compile(writer).time_units
-                return replace(pinned, features=pinned.features.with_time_units(units))
-        return pinned
+    def with_units_of(self, pinned: ReaderSchema, schema_ids: Sequence[str]) -> ReaderSchema:
+        """Take each unit from the first of these writers that has it, since the first release stored none."""
+        reader, units = self._values.load(pinned.value).reader, dict[str, LogicalType]()
+        decoder = reader.decoder(Layout(pinned.features), self.config.limits, inferred=True)
+        for schema_id in schema_ids:
+            with suppress(SchemaError):
+                if writer := self._values.writer_named(schema_id):
+                    units = {**decoder.compile(writer).time_units, **units}
+        return replace(pinned, known_units=units)
 
     def left_out(self, schema: ReaderSchema) -> list[str]:
         """The features that the schema gives only when asked, and that nobody has asked for."""
-        return left_out(_available(*self._load(schema)), schema.features, self.config.features)
+        available, config = _available(*self._load(schema)), self.config.features
+        return left_out(available, schema.features, without_names(config, unmatched(available, config)))
+
+    def unmatched(self, schema: ReaderSchema) -> list[str]:
+        """The names and globs in the settings that await their fields."""
+        return unmatched(_available(*self._load(schema)), self.config.features)
 
     def adopt(self, reader: ReaderSchema) -> None:
         if reader != self.reader:
@@ -177,28 +191,48 @@ class TopicDecoder:
     def _describe(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> ReaderSchema:
         config, available = self.config, _available(value, key)
         had = pinned.features if pinned else FeatureSet(())
-        opted_in = available if config.evolve else {feature.source for feature in had}
-        has_text_key = config.key is not None and config.key.format == "string"
-        try:
-            features = select_features(available, config.features, opted_in, has_text_key)
-        except ConfigError as error:
-            raise ConfigError(f"topics.{self.topic}.{error}") from None
-        features = features.with_time_units(had.logical_types)
+        units = available.time_units | (pinned.time_units if pinned else {})
+        features = self._select(available, pinned).with_time_units(units)
         if pinned and any(name not in had for name in features.names):
             existing = {feature.source for feature in features if feature.name in had}
             features = with_defaults(features, _defaults(value, key, features, existing), had)
+            lacking = {each.source for each in features if each.name not in had and each.default is None}
+            if config.evolve and (nullable := value.reader.with_nulls(existing, lacking)) is not value.reader:
+                return self._describe(
+                    value._replace(reader=nullable), key, replace(pinned, known_units=units)
+                )
         selected = {feature.source for feature in features}
         excluded = frozenset(
             each.name
             for each in had
             if each.source not in selected and (each.source in available or is_from_kafka(each))
         )
-        key_text = TEXT_KEY if has_text_key else None
+        key_text = TEXT_KEY if self._has_text_key else None
         if self._keys and key:
             key_text = SchemaText(self._keys.config.format, key.reader.text, key.inferred)
         return ReaderSchema(
-            config.format, value.reader.text, value.inferred, features, config.envelope, key_text, excluded
+            config.format,
+            value.reader.text,
+            value.inferred,
+            features,
+            config.envelope,
+            key_text,
+            excluded,
+            units,
         )
+
+    def _select(self, available: FeatureSet, pinned: ReaderSchema | None) -> FeatureSet:
+        """Once a dataset evolves, the settings may name fields that are yet to come."""
+        config = self.config.features
+        if self.config.evolve and pinned:
+            config = without_names(config, unmatched(available, config))
+        opted_in = (
+            available if self.config.evolve else {each.source for each in (pinned.features if pinned else ())}
+        )
+        try:
+            return select_features(available, config, opted_in, self._has_text_key)
+        except ConfigError as error:
+            raise ConfigError(f"topics.{self.topic}.{error}") from None
 
     def _up_to_extension(self, decoder: Decoder, decoded: Decoded) -> Decoded:
         """Stop before the first message that needs an extension, or raise SchemaOutgrown if it is the first.

@@ -90,7 +90,11 @@ def _check_addition(new: Feature, current_arrays: set[str], evolves: bool) -> No
             "`evolve: true` does. Set that, exclude the feature, or write to a new output.path"
         )
     if new.default is None:
-        remedy = f"{'Make its field nullable' if evolves else 'Give its field a default'} in `schema`, exclude it"
+        remedy = (
+            "Exclude it"
+            if evolves
+            else "Set `evolve: true`, give its field a default in `schema`, exclude it"
+        )
         if is_from_kafka(new):
             remedy = "Take it out of the settings"
         raise ConfigError(

@@ -198,6 +198,10 @@ class FeatureSet:
         """By source, for the features that have one."""
         return {each.source: kind for each in self if (kind := each.logical_type or each.float_unit)}
 
+    @property
+    def time_units(self) -> dict[str, LogicalType]:
+        return {feature.source: feature.time_unit for feature in self if feature.time_unit}
+
     def with_logical_types(self, by_source: Mapping[str, LogicalType]) -> "FeatureSet":
         return FeatureSet(feature.with_logical_type(by_source.get(feature.source)) for feature in self)
 
@@ -261,6 +265,12 @@ class ReaderSchema:
     key: SchemaText | None = None
     excluded: frozenset[str] = field(default=frozenset(), compare=False)
     """In a proposal, the dataset's features that the settings now leave out. It is not stored."""
+    known_units: Mapping[str, LogicalType] = field(default_factory=dict, compare=False)
+    """By source, also for times that are left out, since they may be included later."""
+
+    @property
+    def time_units(self) -> dict[str, LogicalType]:
+        return {**self.known_units, **self.features.time_units}
 
     @property
     def value(self) -> SchemaText:

@@ -78,12 +78,34 @@ def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str
     """Return the names that any glob matches. One that matches nothing raises a ConfigError about `key`."""
     names, matched = features.names, set()
     for pattern in patterns:
-        hits = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+        hits = _matches(names, pattern)
         if not hits:
             hint = did_you_mean(pattern, [*names, *(f"{name.rpartition('.')[0]}.*" for name in names)])
             raise ConfigError(f"{key}: {pattern!r} matches no feature{hint}")
         matched |= hits
     return matched
+
+
+def unmatched(available: FeatureSet, config: FeaturesConfig) -> list[str]:
+    """The globs and the names of overrides that match no feature."""
+    names = [*available.names, *(each.name for each in _metadata_features(config, has_text_key=True))]
+    globs = (*config.include, *config.exclude)
+    missing = [each for each in globs if not _matches(available.names, each)]
+    return [*missing, *(name for name in config.overrides if name not in names)]
+
+
+def without_names(config: FeaturesConfig, names: Container[str]) -> FeaturesConfig:
+    """An `include` keeps its globs if none would be left, since an empty one includes everything."""
+    kept = {
+        "include": tuple(each for each in config.include if each not in names) or config.include,
+        "exclude": tuple(each for each in config.exclude if each not in names),
+        "overrides": {name: each for name, each in config.overrides.items() if name not in names},
+    }
+    return config.model_copy(update=kept)
+
+
+def _matches(names: Iterable[str], pattern: str) -> set[str]:
+    return {name for name in names if name == pattern or fnmatchcase(name, pattern)}
 
 
 def left_out(available: FeatureSet, selected: FeatureSet, config: FeaturesConfig) -> list[str]:

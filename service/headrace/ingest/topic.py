@@ -165,8 +165,9 @@ class Topic:
     def _pin_schema(self, messages: Messages | None = None) -> None:
         while True:
             pinned = self.sink.pinned
-            if pinned and self.config.uses_registry and (schema_id := self.sink.schema_for_units()):
-                pinned = self._decoder.with_units_of(pinned, schema_id)
+            is_from_registry = self.config.uses_registry and not self.config.schema_paths
+            if pinned and is_from_registry and (schema_ids := self.sink.schemas_for_units()):
+                pinned = self._decoder.with_units_of(pinned, schema_ids)
             with suppress(Conflict):
                 return self._pin(self._decoder.propose(pinned, messages))
 

@@ -39,7 +39,11 @@ _SERVICE_NAMES: dict[ServiceName, str] = {
     "registry": "The schema registry",
     "store": "The output store",
 }
-_CONFIG_KEYS: dict[ServiceName, str] = {"broker": "kafka", "registry": "schema_registry", "store": "output"}
+_CONFIG_KEYS: dict[ServiceName, str] = {
+    "broker": "`kafka`",
+    "registry": "`schema_registry`, or `aws` for Glue",
+    "store": "`output`",
+}
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,8 @@ def _describe_problem(problem: Problem, config: Config) -> dict[str, str]:
 
 def _without_secrets(cause: str, config: Config) -> str:
     """Hide credentials. A client's error can quote the URL that it tried, or a server's echo of one."""
-    sections = (config.kafka, config.schema_registry or {}, config.output.options if config.output else {})
+    options = config.output.options if config.output else {}
+    sections = (config.kafka, config.schema_registry or {}, config.aws.as_properties(), options)
     secrets = [value for each in sections for key, value in each.items() if value and _SECRET_KEY.search(key)]
     for secret in sorted(secrets, key=len, reverse=True):
         cause = cause.replace(secret, _HIDDEN)
@@ -145,9 +150,9 @@ def _find_problems(state: ServiceState, globs: list[str], now: float) -> list[Pr
 def _outage_problem(service: ServiceName, outage: OpenOutage, now: float) -> Problem:
     name, key = _SERVICE_NAMES[service], _CONFIG_KEYS[service]
     if isinstance(outage.latest, AccessDenied):
-        title, remedy = f"{name} is refusing access", f"Check the credentials under `{key}`."
+        title, remedy = f"{name} is refusing access", f"Check the credentials under {key}."
     else:
-        title, remedy = f"{name} is unavailable", f"Check it, and the settings under `{key}`."
+        title, remedy = f"{name} is unavailable", f"Check it, and the settings under {key}."
     advice = (
         f"It has been failing for {_duration(now - outage.since)}. Headrace keeps trying, and will go on "
         f"from where it stopped. {remedy}"

@@ -9,6 +9,7 @@ from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.plan import AvroPlan, PlanBuilder
 from headrace.decode.avro.schema import describe
 from headrace.decode.resolution import best_match, exclusion, pair_fields
+from headrace.decode.times import INT32_UNITS
 from headrace.decode.types import (
     NO_DEFAULT,
     Array,
@@ -55,6 +56,7 @@ class AvroCompiler:
         self._builder = PlanBuilder()
         self._dropped: dict[str, None] = {}
         self._time_units: dict[str, LogicalType] = {}
+        self._units = layout.features.time_units
         self._unsized_bytes = False
 
     def message(self, writer: Type, reader: Type, unsized_bytes: bool = False) -> AvroPlan:
@@ -140,6 +142,8 @@ class AvroCompiler:
         slot, level = self._slot(read.path.name), self._layout.level_by_source.get(read.path.level_name)
         if isinstance(written, Primitive) and written.time:
             self._time_units[read.path.name] = written.time
+        elif written.kind == "long" and self._units.get(read.path.name) in INT32_UNITS:
+            raise _mismatch(written, read)
         match written, read.type:
             case Record(), Record() if read.is_expanded_record:
                 self._record(written, read)

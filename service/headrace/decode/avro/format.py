@@ -14,7 +14,7 @@ from headrace.decode.avro.files import read_schema_files, reader_file
 from headrace.decode.avro.plan import AvroPlan
 from headrace.decode.avro.schema import describe, parse_schema, render
 from headrace.decode.driver import BatchArrays, KernelDriver, link, too_large
-from headrace.decode.extension import extend_type, new_fields, share_no_field
+from headrace.decode.extension import allow_nulls, extend_type, new_fields, share_no_field
 from headrace.decode.format import Bodies, Rows, SchemaSource, null_default, null_in_older_rows
 from headrace.decode.resolution import best_match
 from headrace.decode.types import Named, Node, Record, Type, branch_types, features_of
@@ -118,6 +118,10 @@ class AvroReader:
         )
         source = SchemaSource(render(ours, annotated=True))
         return self if source == self.source else type(self)(parse_schema(source), self._config)
+
+    def with_nulls(self, existing: Collection[str], wanted: Collection[str]) -> Self:
+        ours = parse_schema(self.source)
+        return type(self)(ours, self._config) if allow_nulls(ours, existing, wanted) else self
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """New fields take their defaults. What is nullable and has none, a new branch included, is null."""

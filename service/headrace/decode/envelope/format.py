@@ -32,6 +32,10 @@ class EnvelopeReader:
             return self
         return self if rows is self._rows else type(self)(rows, self._dialect, self._is_changes)
 
+    def with_nulls(self, existing: Collection[str], wanted: Collection[str]) -> Self:
+        rows = self._rows.with_nulls(existing, wanted)
+        return self if rows is self._rows else type(self)(rows, self._dialect, self._is_changes)
+
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         return self._rows.defaults(existing)
 

@@ -187,6 +187,10 @@ class ExampleReader:
         keys = merged(self.keys, keys_from_text(writer.text))
         return self if keys == self.keys else ExampleReader(keys, self._evolves)
 
+    def with_nulls(self, existing: Collection[str], wanted: Collection[str]) -> "ExampleReader":
+        keys = merged(self.keys, [key for key in self.keys if key.name + key.suffix not in wanted])
+        return self if keys == self.keys else ExampleReader(keys, self._evolves)
+
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """A key that may be missing is null or empty in older rows, unless they have it."""
         return {

@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.config import Limits, TopicConfig
 from headrace.decode.driver import too_large
-from headrace.decode.extension import Dialect, extend_type, new_fields, share_no_field
+from headrace.decode.extension import Dialect, allow_nulls, extend_type, new_fields, share_no_field
 from headrace.decode.format import (
     SKIP,
     Bodies,
@@ -189,7 +189,7 @@ def _widen_integers(schema: Type) -> Type:
         branch for each in several if len(each.branches) > 1 + is_nullable(each) for branch in each.branches
     }
     for each in descendants(schema):
-        if isinstance(each, Primitive) and each.kind == "int" and each not in deciding:
+        if isinstance(each, Primitive) and each.kind == "int" and not each.time and each not in deciding:
             each.kind = "long"
     return schema
 
@@ -211,6 +211,11 @@ class JsonReader:
         extend_type(ours, theirs, dialect, adds_top_level_types=not self._tells_types_by_name)
         after = self.documents.describing(ours)
         return self if after == before else type(self)(after, self._tells_types_by_name)
+
+    def with_nulls(self, existing: Collection[str], wanted: Collection[str]) -> Self:
+        if not allow_nulls(ours := self.documents.parse(), existing, wanted):
+            return self
+        return type(self)(self.documents.describing(ours), self._tells_types_by_name)
 
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """Older rows read as messages that lack the new keys. A new branch of a union is null in them."""

@@ -134,6 +134,9 @@ class ProtobufReader:
         root = MessageNode(merged, self.root.with_opt_in)
         return ProtobufReader(base.files, base.message_type, root, self._evolves)
 
+    def with_nulls(self, existing: Collection[str], wanted: Collection[str]) -> "ProtobufReader":
+        return self  # Every field has a default.
+
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         return self.root.defaults(existing)
 

@@ -1,6 +1,7 @@
 """What a live reader takes over from a dataset: the place where a snapshot ends, and the reader schema."""
 
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 from headrace.chunked.state import ChunkState
 from headrace.config import Config
@@ -51,7 +52,13 @@ def position_after(
     return Position(name, topic.id, worker, cursors)
 
 
-def dataset_schema(config: Config, topic: TopicMetadata, snapshot: Snapshot | None) -> ReaderSchema | None:
+class DatasetSchema(NamedTuple):
+    reader: ReaderSchema
+    later: frozenset[str]
+    """Its features from after the snapshot. Under `evolve`, only the newest schema reads every writer."""
+
+
+def dataset_schema(config: Config, topic: TopicMetadata, snapshot: Snapshot | None) -> DatasetSchema | None:
     """That of the config's dataset, as it was at the snapshot or else as it is now.
 
     None if the config alone gives the schema, or there is no such dataset. Raises if the store cannot be
@@ -70,11 +77,14 @@ def dataset_schema(config: Config, topic: TopicMetadata, snapshot: Snapshot | No
             )
     if not versions:
         return None
+    newest = versions[-1]
     if snapshot and snapshot.log.dataset_id == versions[0].dataset_id:
         versions = [each for each in versions if each.number <= snapshot.log.features_version] or versions
-    version = versions[-1]
+    version = newest if settings.evolve else versions[-1]
     reads_the_same = all(version.settings.get(key) == getattr(settings, key) for key in _SCHEMA_CHOOSING_KEYS)
-    return version.reader if reads_the_same else None
+    if not (reads_the_same and version.reader and (then := versions[-1].reader)):
+        return None
+    return DatasetSchema(version.reader, frozenset(version.reader.features.names) - set(then.features.names))
 
 
 def _topic_id(store: Store) -> str | None:

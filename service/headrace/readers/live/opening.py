@@ -2,7 +2,8 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -64,10 +65,14 @@ def plan_reading(source: ConfigSource, topic: str, options: LiveOptions) -> Read
     folder = None if cache is None or cache == MEMORY else CacheFolder(cache, config, topic_range)
     decoder = new_decoder(config, topic)
 
-    def plan_with(pinned: ReaderSchema | None) -> ReadPlan:
+    def plan_with(pinned: ReaderSchema | None, later: Container[str] = ()) -> ReadPlan:
         """The schema is the configured one, the pinned one, the registry's latest or a message's."""
         from_messages = partial(_schema_from_messages, config, topic_range, decoder)
         schema = decoder.propose(pinned) or (folder.schema(from_messages) if folder else from_messages())
+        if later:
+            schema = replace(
+                schema, features=schema.features.subset(n for n in schema.features.names if n not in later)
+            )
         if splits := config.topic(topic).splits:
             Splitter(splits, schema.features)  # Refuses a wrong `by` now, and not in the first epoch.
         selection = options.select_from(schema.features)
@@ -77,7 +82,7 @@ def plan_reading(source: ConfigSource, topic: str, options: LiveOptions) -> Read
 
     try:
         if pinned := dataset_schema(config, topic_range.topic, snapshot):
-            return plan_with(pinned)
+            return plan_with(*pinned)
     except HeadraceError as error:  # The store is out of reach, or a feature is newer than the dataset.
         plan = plan_with(None)
         logger.warning("%s: this reader does not use its dataset's schema: %s", topic, error)

@@ -70,7 +70,10 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
             raise DamagedFile(f"{paths.features_file(self.number)} is damaged: bad `features`") from None
         key = SchemaText(*msgspec.structs.astuple(self.key_schema)) if self.key_schema else None
         schema, envelope = self.schema, self.settings.get("envelope", "none")
-        return ReaderSchema(schema.format, schema.text, schema.inferred, features, envelope, key)
+        units = {source: each for source, each in (self.logical_types or {}).items() if each.is_time}
+        return ReaderSchema(
+            schema.format, schema.text, schema.inferred, features, envelope, key, known_units=units
+        )
 
     @property
     def splits_config(self) -> SplitsConfig | None:

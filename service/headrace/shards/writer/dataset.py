@@ -1,7 +1,6 @@
 """The Sink that writes a topic as shards and a commit log."""
 
 import time
-from itertools import takewhile
 from typing import Any
 
 from headrace.config import OutputConfig, TopicConfig
@@ -26,7 +25,8 @@ from headrace.text import byte_size
 
 # Publishing copies an object in one request, which S3 allows up to 5 GiB. A range may pass its size a little.
 _MAX_OBJECT_ROLL_BYTES = 4 * 2**30
-_MOST_ENTRIES_FOR_UNITS = 100
+# A dataset with no times never records any, so it is searched at every start.
+_PARTITIONS_FOR_UNITS, _ENTRIES_FOR_UNITS = 4, 25
 
 
 class DatasetWriter:
@@ -87,15 +87,12 @@ class DatasetWriter:
             self._encoder.add_version(reader.features, self.features_version)
         return reader
 
-    def schema_for_units(self) -> str | None:
-        for partition in logged_partitions(self._store) if self._versions.lacks_time_units else ():
-            log = PartitionLog(self._store, partition)
-            entries = map(log.entry, takewhile(log.has, range(_MOST_ENTRIES_FOR_UNITS)))
-            if found := next(
-                (each for entry in entries for shard in entry.shards for each in shard.schema_ids), None
-            ):
-                return found
-        return None
+    def schemas_for_units(self) -> list[str]:
+        partitions = logged_partitions(self._store) if self._versions.lacks_time_units else []
+        found = {
+            each for partition in partitions[:_PARTITIONS_FOR_UNITS] for each in self._last_schemas(partition)
+        }
+        return sorted(found, key=lambda each: (len(each), each), reverse=True)
 
     def warm_up(self, decoded: Decoded) -> None:
         self._encoder.router(decoded.batch.layout).groups(decoded, range(0))
@@ -114,6 +111,13 @@ class DatasetWriter:
 
     def close(self) -> None:
         self._store.close()
+
+    def _last_schemas(self, partition: int) -> set[str]:
+        log = PartitionLog(self._store, partition)
+        last = newest.seq if (newest := log.newest()) else -1
+        entries = map(log.entry, range(last, -1, -1)[:_ENTRIES_FOR_UNITS])
+        shards = next((entry.shards for entry in entries if entry.shards), ())
+        return {each for shard in shards for each in shard.schema_ids}
 
 
 def _shard_format(output: OutputConfig, topic: str) -> ShardFormat[Any]:

@@ -13,7 +13,7 @@ from msgspec import UNSET
 from headrace.config import OutputConfig, TopicConfig
 from headrace.errors import ConfigError
 from headrace.features.evolve import check_unchanged, extend, only_adds, same_features
-from headrace.features.feature import Feature, FeatureSet, LogicalType, ReaderSchema
+from headrace.features.feature import Feature, FeatureSet, ReaderSchema
 from headrace.shards.log.document import FORMAT, NEWEST_FORMAT
 from headrace.shards.log.versions import FeaturesFile, History, Start, StoredSchema, StoredSplits
 from headrace.sink import StartOffsets
@@ -98,7 +98,7 @@ class VersionChoice:
         if proposed is None or proposed.inferred or self._evolves or newest.reader is None:
             return False
         ours, theirs = proposed.features, newest.reader.features
-        has_other_units = newest.logical_types is not UNSET and time_units(ours) != time_units(theirs)
+        has_other_units = newest.logical_types is not UNSET and ours.time_units != theirs.time_units
         is_retyped = has_other_units or _column_type_change(newest, proposed, self._evolves) is not None
         return is_retyped or not same_features(theirs, ours)
 
@@ -123,11 +123,10 @@ class VersionChoice:
             for version in reversed(self._history.versions)
             if version.reader and same_features(version.reader.features, proposed.features)
         ]
+        if self._evolves:  # Each extension builds on the newest version, so no replica may take an older one.
+            alike = [each for each in alike if each is newest]
         if newest in alike:  # An edited schema gets a version, so that the dataset holds the text in use.
-            candidates = [newest] if self._evolves else alike
-            return next(
-                (each for each in candidates if _texts(readers[each.number]) == _texts(proposed)), None
-            )
+            return next((each for each in alike if _texts(readers[each.number]) == _texts(proposed)), None)
         # A replica that an update has not reached writes on under its old version. But a change to what is
         # excluded is meant, unless it is just that replica's old settings in a dataset that has only grown.
         names = [set(reader.features.names) for reader in readers.values()]
@@ -203,10 +202,10 @@ def _with_reader(version: FeaturesFile, reader: ReaderSchema | None) -> Features
     if reader is None:
         return version
     schema = StoredSchema(reader.format, reader.text, reader.inferred)
-    types = time_units(reader.features)
+    types = reader.time_units
     if version.shard_format == "parquet":
         _check_depth(reader.features)
-        types = reader.features.logical_types
+        types |= reader.features.logical_types
     return msgspec.structs.replace(
         version,
         schema=schema,
@@ -247,10 +246,6 @@ def _typed_as(stored: FeatureSet, features: FeatureSet) -> FeatureSet:
         return feature.with_logical_type(old.logical_type or old.float_unit)
 
     return FeatureSet(typed(each) if each.name in stored else each for each in features)
-
-
-def time_units(features: FeatureSet) -> dict[str, LogicalType]:
-    return {each.source: each.time_unit for each in features if each.time_unit}
 
 
 def _texts(reader: ReaderSchema) -> tuple[str, str | None]:

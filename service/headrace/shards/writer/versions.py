@@ -19,7 +19,7 @@ from headrace.shards.log.versions import (
     TimeTypes,
 )
 from headrace.shards.stores.store import Store
-from headrace.shards.writer.version_choice import VersionChoice, first_version, time_units
+from headrace.shards.writer.version_choice import VersionChoice, first_version
 from headrace.sink import StartOffsets
 from headrace.text import printable
 
@@ -54,7 +54,9 @@ class SchemaVersions:
         if newest is None or newest.reader is None or self._choice.supersedes(newest, None):
             return None
         if self.is_new and not (self._evolves or newest.reader.inferred):  # An edit may still change a unit.
-            return replace(newest.reader, features=newest.reader.features.with_logical_types({}))
+            return replace(
+                newest.reader, features=newest.reader.features.with_logical_types({}), known_units={}
+            )
         return newest.reader
 
     @property
@@ -135,7 +137,7 @@ class SchemaVersions:
     def _record_times(self, version: FeaturesFile, reader: ReaderSchema | None) -> None:
         if reader is None or version.logical_types is not UNSET:
             return
-        if times := time_units(reader.features):
+        if times := reader.time_units:
             path = paths.time_types_file(version.number)
             create_document(self._store, path, TimeTypes(logical_types=times), _scratch())
 
