@@ -1,6 +1,7 @@
 """A topic whose producers change their schemas, with a registry and a dataset."""
 
 import json
+import uuid
 
 import headrace
 from headrace.shards.dataset import Dataset
@@ -34,6 +35,9 @@ class Changing(Rig):
     def ingest(self, **settings):
         """With these settings from now on. Return the dataset's rows."""
         self.topic_settings |= settings
+        self.kafka["group.id"] = (
+            uuid.uuid4().hex
+        )  # The embedded broker takes seconds to let a group join again.
         self.run_to_end()
         assert verify(LocalStore(self.path)).problems == []
         return self.rows()
