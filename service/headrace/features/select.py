@@ -80,12 +80,34 @@ def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str
     """Return the names that any glob matches. One that matches nothing raises a ConfigError about `key`."""
     names, matched = features.names, set()
     for pattern in patterns:
-        hits = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+        hits = _matches(names, pattern)
         if not hits:
             hint = did_you_mean(pattern, [*names, *(f"{name.rpartition('.')[0]}.*" for name in names)])
             raise ConfigError(f"{key}: {pattern!r} matches no feature{hint}")
         matched |= hits
     return matched
+
+
+def unmatched(available: FeatureSet, config: FeaturesConfig) -> list[str]:
+    """The globs and the names of overrides that match no feature."""
+    names = [*available.names, *(each.name for each in _metadata_features(config, has_text_key=True))]
+    globs = (*config.include, *config.exclude)
+    missing = [each for each in globs if not _matches(available.names, each)]
+    return [*missing, *(name for name in config.overrides if name not in names)]
+
+
+def without_names(config: FeaturesConfig, names: Container[str]) -> FeaturesConfig:
+    """An `include` keeps its globs if none would be left, since an empty one includes everything."""
+    kept = {
+        "include": tuple(each for each in config.include if each not in names) or config.include,
+        "exclude": tuple(each for each in config.exclude if each not in names),
+        "overrides": {name: each for name, each in config.overrides.items() if name not in names},
+    }
+    return config.model_copy(update=kept)
+
+
+def _matches(names: Iterable[str], pattern: str) -> set[str]:
+    return {name for name in names if name == pattern or fnmatchcase(name, pattern)}
 
 
 def left_out(available: FeatureSet, selected: FeatureSet, config: FeaturesConfig) -> list[str]:
@@ -129,12 +151,14 @@ def _included(
 ) -> list[Feature]:
     """Apply `include` and `exclude`. Masks stay with their values, so that no null is taken for a zero."""
     included = matching(available, include, "features.include")
-    covering = {mask for feature in available for mask in available.masks_around(feature)}
+    unasked = {each.name for each in available if each.opt_in and each.name not in opted_in}
+    unasked -= _asked_for(available, include)
+    covering = {
+        mask for each in available if each.name not in unasked for mask in available.masks_around(each)
+    }
     wanted = included if include else set(available.names) - covering
     wanted |= {name for name in available.names if name.startswith(KEY_PREFIX)} - covering
-    asked_for = _asked_for(available, include)
-    wanted -= {each.name for each in available if each.opt_in and each.name not in opted_in} - asked_for
-    wanted -= matching(available, exclude, "features.exclude")
+    wanted -= unasked | matching(available, exclude, "features.exclude")
     needed = {mask for name in wanted for mask in available.masks_around(available[name])}
     for pattern in exclude:
         if matching(available, [pattern], "features.exclude") <= needed:

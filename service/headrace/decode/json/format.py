@@ -7,7 +7,7 @@ from typing import Any, Self
 import msgspec
 
 from headrace.config import Limits, TopicConfig
-from headrace.decode.extension import Dialect, extend_type, new_fields
+from headrace.decode.extension import Dialect, allow_nulls, extend_type, new_fields
 from headrace.decode.format import BodyDecoder, GrownSchema, SchemaSource, null_default, null_in_older_rows
 from headrace.decode.json.decoder import JsonDecoder, check_same_type, field_defaults, message_checker
 from headrace.decode.json.documents import SchemaDocuments
@@ -47,7 +47,7 @@ def _widen_integers(schema: Type) -> Type:
         branch for each in several if len(each.branches) > 1 + is_nullable(each) for branch in each.branches
     }
     for each in descendants(schema):
-        if isinstance(each, Primitive) and each.kind == "int" and each not in deciding:
+        if isinstance(each, Primitive) and each.kind == "int" and not each.time and each not in deciding:
             each.kind = "long"
     return schema
 
@@ -115,6 +115,11 @@ class JsonReader:
             "If that is another type, set `other_types` to skip or dead-letter"
         )
 
+    def with_nulls(self, existing: Collection[str], wanted: Collection[str]) -> Self:
+        if not allow_nulls(ours := self.documents.parse(), existing, wanted):
+            return self
+        return type(self)(self.documents.describing(ours), self._config)
+
     def defaults(self, existing: Collection[str]) -> dict[str, Any]:
         """Older rows read as messages that lack the new keys. A new branch of a union is null in them."""
         maps = filter(None, (node.extra() for node, _ in _nodes(Node(self._schema))))
@@ -130,7 +135,7 @@ class JsonReader:
 
     @cached_property
     def _check(self) -> Callable[[bytes], None]:
-        return message_checker(self._schema, self.features)
+        return message_checker(self._schema, self.features, self.documents.is_avro)
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> BodyDecoder[Any]:
         config, schema = self._config, self.documents.parse()
