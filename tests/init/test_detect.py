@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from headrace.check.topic import _decode_with_extensions
+from headrace.check.topic import decode_with_extensions
 from headrace.config import load_config
 from headrace.decode.example.message import example_class
 from headrace.decode.registry import open_registry
@@ -57,7 +57,7 @@ class Bench:
         decoder = TopicDecoder("events", config.topic("events"), registry, may_extend=True)
         decoder.adopt(decoder.propose(None, self.sample))
         self.config = config.topic("events")
-        return _decode_with_extensions(decoder, self.sample).batch
+        return decode_with_extensions(decoder, self.sample).batch
 
     def column(self, name="id"):
         return self.read()[name].to_list()

@@ -139,7 +139,7 @@ class TopicCheck:
             decoder.adopt(reader)
             if self._config.splits:
                 Splitter(self._config.splits, reader.features)  # It refuses a feature that cannot serve.
-        return _decode_with_extensions(decoder, sample)
+        return decode_with_extensions(decoder, sample)
 
     def _choose_reader(self, decoder: TopicDecoder, sample: Messages) -> ReaderSchema | None:
         if self._output is None:
@@ -173,7 +173,7 @@ class TopicCheck:
             yield Finding("failed" if policy.action(reason) == "stop" else "warning", self._name, text)
 
 
-def _decode_with_extensions(decoder: TopicDecoder, sample: Messages) -> Decoded:
+def decode_with_extensions(decoder: TopicDecoder, sample: Messages) -> Decoded:
     """Extend the reader as `run` would, though only in memory, and then decode under the last one."""
     done = 0
     while decoder.config.evolve and done < len(sample):

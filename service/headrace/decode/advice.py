@@ -80,14 +80,14 @@ def _rounding_warnings(feature: Feature, values: NDArray[Any], is_json: bool) ->
             f"{feature.name} has whole numbers that no float holds exactly. If it is an id, keep its digits "
             'as text: give it `{"x-headrace-type": "json"}` in a `schema`, which `headrace init` writes'
         )
-    elif error := _visible_error(values) or float(np.abs(whole.astype(np.float32) - whole).max(initial=0)):
+    elif error := visible_error(values) or float(np.abs(whole.astype(np.float32) - whole).max(initial=0)):
         yield (
             f"float32 moves {feature.name} by up to {error:.3g}. To keep it exact, set "
             f"`features: {{overrides: {{{feature.source}: {{dtype: float64}}}}}}`, or `doubles: float64`"
         )
 
 
-def _visible_error(values: NDArray[Any]) -> float:
+def visible_error(values: NDArray[Any]) -> float:
     """The largest rounding error, if it is large beside the differences between the values."""
     values = values[np.isfinite(values)]
     if not len(values):

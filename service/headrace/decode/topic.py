@@ -160,9 +160,7 @@ class TopicDecoder:
     def adopt(self, reader: ReaderSchema) -> None:
         if reader != self.reader:
             decoder = self.batch_decoder(reader)
-            decoder.decode(
-                NO_MESSAGES
-            )  # It loads the kernels, which takes seconds the first time on a machine.
+            decoder.decode(NO_MESSAGES)  # Loading the kernels takes seconds the first time on a machine.
             decoder.writers.compiles += self.compiles
             self.reader, self._decoder = reader, decoder
             self._candidates.clear()

@@ -12,7 +12,7 @@ from headrace.config.topic import Format
 from headrace.decode.avro.schema import parse_schema
 from headrace.decode.envelope.advice import envelope_warnings
 from headrace.decode.format import OtherTypeFault, SchemaSource
-from headrace.decode.framing.advice import _bodies, _formats, _guess
+from headrace.decode.framing.advice import framed_bodies, guess_framing, possible_formats
 from headrace.decode.framing.apicurio import HEADER_ID_BYTES
 from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.keys import keys_as_values
@@ -76,20 +76,20 @@ class _Detector:
     def _value_trials(self, framing: Settings) -> Iterator[Trial]:
         """The likeliest first, since it wins a tie."""
         config = _framed(framing)
-        bodies = _bodies(self._sample, config)
+        bodies = framed_bodies(self._sample, config)
         if not bodies or not self._trials.can_look_up(config.framing) or config.framing == "single-object":
             return
         if config.framing == "container":
             yield self._trials.run(_settings("avro", framing))
         elif config.uses_registry:
-            for format in _formats(bodies, config):
+            for format in possible_formats(bodies, config):
                 yield self._trials.run(_settings(format, framing))
             # Apicurio's 4-byte ids look like Confluent's, and may be global ones.
-            if config.framing == "confluent" and "avro" in _formats(bodies, config):
+            if config.framing == "confluent" and "avro" in possible_formats(bodies, config):
                 yield self._trials.run(
                     _settings("avro", {"framing": "apicurio", "apicurio": {"id_kind": "global"}})
                 )
-        elif _formats(bodies, config) == ("json",):
+        elif possible_formats(bodies, config) == ("json",):
             yield from self._json_trials(_settings("json", framing), bodies)
         else:
             yield from self._example_trials(_settings("example", framing), bodies)
@@ -185,11 +185,13 @@ class _Detector:
             fits = framing.get("apicurio") in (None, values.get("apicurio"))
             if not (fits and config.uses_registry and self._trials.can_look_up(config.framing)):
                 continue
-            if 2 * len(bodies := _bodies(keys, config)) > len(keys):
+            if 2 * len(bodies := framed_bodies(keys, config)) > len(keys):
                 own = {} if framing == values else {"framing": config.framing}
-                yield from (({"key": {"format": each, **own}}, {}) for each in _formats(bodies, config))
+                yield from (
+                    ({"key": {"format": each, **own}}, {}) for each in possible_formats(bodies, config)
+                )
         bodies = [each or b"" for each in keys.values]
-        if _formats(bodies, _framed(_NO_FRAMING)) == ("json",):
+        if possible_formats(bodies, _framed(_NO_FRAMING)) == ("json",):
             key, name = {"format": "json", **_NO_FRAMING}, self._file_name(self._trials.topic, ".key.json")
             if "envelope" in trial.settings and _envelope(_framed(key, "key"), FeatureSet(()), keys):
                 yield {"key": key}, {}
@@ -214,7 +216,7 @@ class _Detector:
     def _undecided(self, framing: Settings, tried: list[Trial]) -> Entry:
         """The likeliest settings, with what is needed to complete them."""
         config = _framed(framing)
-        bodies = _bodies(self._sample, config)
+        bodies = framed_bodies(self._sample, config)
         format = _likely_format(bodies, config)
         best = max(tried, key=lambda each: len(each.good), default=None)
         suggested = None
@@ -270,7 +272,7 @@ def _likely_framings(messages: Messages, part: str = "value") -> list[Settings]:
     # The guess would take the header that names a value's schema for the key's.
     headers = messages.headers.tolist() if part == "value" else [None] * len(messages)
     pairs = zip(messages.values, headers, strict=True)
-    guesses = Counter(_guess(value or b"", each, config) for value, each in pairs)
+    guesses = Counter(guess_framing(value or b"", each, config) for value, each in pairs)
     framings: list[Settings] = []
     for guess, _ in guesses.most_common(_MOST_FRAMINGS):
         ids = dict(guess.apicurio)
@@ -282,7 +284,7 @@ def _likely_framings(messages: Messages, part: str = "value") -> list[Settings]:
 
 def _likely_format(bodies: list[bytes], config: TopicConfig) -> Format:
     """Where no schema can be had. Avro seldom parses as Protobuf's fields."""
-    if not bodies or len(formats := _formats(bodies, config)) == 1:
+    if not bodies or len(formats := possible_formats(bodies, config)) == 1:
         return formats[0] if bodies else "avro"
     if config.uses_registry:
         bodies = [body[1:] for body in bodies]  # The index of the type, if that is the file's first.

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from headrace.decode.advice import _visible_error
+from headrace.decode.advice import visible_error
 from headrace.features.batch import Batch, Decoded
 from headrace.features.feature import DType, Feature
 from headrace.features.splits import BY_KEY, BY_OFFSET
@@ -58,7 +58,7 @@ def _damaged_doubles(trials: Trials, trial: Trial, batch: Batch) -> list[str]:
     return [
         each.source
         for each in narrowed
-        if _visible_error(wide.batch.cells(each.name)[~wide.batch.nulls(each)])
+        if visible_error(wide.batch.cells(each.name)[~wide.batch.nulls(each)])
     ]
 
 

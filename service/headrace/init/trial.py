@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from headrace.check.topic import _decode_with_extensions
+from headrace.check.topic import decode_with_extensions
 from headrace.config import Config, TopicConfig
 from headrace.decode.finder import SchemaFinder, retry_pending
 from headrace.decode.format import SchemaSource
@@ -100,4 +100,4 @@ class Trials:
     def _decode(self, decoder: TopicDecoder) -> Decoded:
         if decoder.reader is None and (reader := decoder.propose(None, self.sample)):
             decoder.adopt(reader)
-        return _decode_with_extensions(decoder, self.sample)
+        return decode_with_extensions(decoder, self.sample)

@@ -22,7 +22,7 @@ _FAILED = -1
 _MICROS, _NANOS = 10**6, 10**9
 _NANOS_PER_MICRO = _NANOS // _MICROS
 _DAY_MICROS = 24 * 60 * 60 * _MICROS
-_YEAR_DIGITS, _MAX_YEAR_DIGITS = 4, 6
+_HOUR_DIGITS, _YEAR_DIGITS, _MAX_YEAR_DIGITS = 2, 4, 6
 _MAX_YEAR = 290_000  # Microseconds fill an int64 soon after.
 _DAYS_BEFORE_MONTH = (0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365)
 _FEBRUARY, _DECEMBER = 2, 12
@@ -126,6 +126,9 @@ def _offset(data: Bytes, pos: int, end: int) -> tuple[int, int]:
     if after_sign == pos:
         return 0, pos + int(_peek(data, pos, end) in (_Z, _LOWER_Z))
     nanos, pos = _clock(data, after_sign, end)
+    if pos == after_sign + _HOUR_DIGITS and _is_digit(data, pos, end):  # As strftime's %z writes it: +0200.
+        minutes, pos = _digits(data, pos, end, 2, 2)
+        nanos, pos = nanos + minutes * _SIXTY * _NANOS, pos if minutes < _SIXTY else _FAILED
     return sign * (nanos // _NANOS_PER_MICRO), pos
 
 

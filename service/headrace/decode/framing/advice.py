@@ -25,7 +25,7 @@ _ID_PREFIX_BYTES, _GUID_PREFIX_BYTES = 1 + confluent.ID_BYTES, 1 + confluent.GUI
 _AVRO_ONLY: tuple[Framing, ...] = ("apicurio", "single-object", "container")
 
 
-class _Guess(NamedTuple):
+class Guess(NamedTuple):
     framing: Framing
     apicurio: tuple[tuple[str, str | int], ...] = ()
     """The keys under `apicurio` that the bytes reveal."""
@@ -37,11 +37,13 @@ def likely_framing(messages: Messages, config: TopicConfig) -> str:
     if not len(messages):
         return "There are only tombstones."
     pairs = zip(messages.values, messages.headers, strict=True)
-    [(guess, _)] = Counter(_guess(value or b"", headers, config) for value, headers in pairs).most_common(1)
+    [(guess, _)] = Counter(
+        guess_framing(value or b"", headers, config) for value, headers in pairs
+    ).most_common(1)
     ids = config.apicurio.model_copy(update=dict(guess.apicurio))
     framed = config.model_copy(update={"framing": guess.framing, "apicurio": ids})
-    bodies = _bodies(messages, framed)
-    formats = _formats(bodies, framed)
+    bodies = framed_bodies(messages, framed)
+    formats = possible_formats(bodies, framed)
     likely = framed.model_copy(update={"format": formats[0]})
     envelopes = [
         f"{each[0].upper()}{each[1:]}." for each in envelope_warnings(likely, FeatureSet(()), messages)
@@ -52,37 +54,35 @@ def likely_framing(messages: Messages, config: TopicConfig) -> str:
     return " ".join(["The framing looks right.", *(envelopes or [_what_else(config)])])
 
 
-def _guess(value: bytes, headers: Headers | None, config: TopicConfig) -> _Guess:
+def guess_framing(value: bytes, headers: Headers | None, config: TopicConfig) -> Guess:
     names = {name for name, _ in headers or ()}
     if confluent.HEADER in names:
-        return _Guess("confluent")
-    if _is_json(value) and not _is_json(
-        value[1:]
-    ):  # A length prefix can be the byte of a space or a bracket.
-        return _Guess("none")
+        return Guess("confluent")
+    if _is_json(value) and not _is_json(value[1:]):  # A length prefix can be a space or a bracket.
+        return Guess("none")
     for kind in ("global", "content"):
         if apicurio.id_header(ApicurioConfig(id_kind=kind), config.part) in names:
-            return _Guess("apicurio", (("id_in", "header"), ("id_kind", kind)))
+            return Guess("apicurio", (("id_in", "header"), ("id_kind", kind)))
     if value.startswith(container.MAGIC):
-        return _Guess("container")
+        return Guess("container")
     if value.startswith(single_object.MARKER):
-        return _Guess("single-object")
-    return _guess_by_id(value, config) or _Guess("length-prefixed" if _has_length(value, config) else "none")
+        return Guess("single-object")
+    return _guess_by_id(value, config) or Guess("length-prefixed" if _has_length(value, config) else "none")
 
 
-def _guess_by_id(value: bytes, config: TopicConfig) -> _Guess | None:
+def _guess_by_id(value: bytes, config: TopicConfig) -> Guess | None:
     """Registries count from 1, so the first bytes of an id are zeros."""
     if value.startswith(bytes(_ID_PREFIX_BYTES)):
-        return _Guess("apicurio", (("id_in", "value"), ("id_bytes", apicurio.HEADER_ID_BYTES)))
+        return Guess("apicurio", (("id_in", "value"), ("id_bytes", apicurio.HEADER_ID_BYTES)))
     if value.startswith(bytes(2)) and len(value) >= _ID_PREFIX_BYTES:
         if config.framing == "apicurio" and not _is_json(value[_ID_PREFIX_BYTES:]):  # The bytes are the same.
-            return _Guess("apicurio", (("id_in", "value"), ("id_bytes", confluent.ID_BYTES)))
-        return _Guess("confluent")
+            return Guess("apicurio", (("id_in", "value"), ("id_bytes", confluent.ID_BYTES)))
+        return Guess("confluent")
     if len(value) < _GUID_PREFIX_BYTES:
         return None
     if value[0] == confluent.GUID_MAGIC:
-        return _Guess("confluent")
-    return _Guess("glue") if value.startswith(_GLUE_STARTS) else None
+        return Guess("confluent")
+    return Guess("glue") if value.startswith(_GLUE_STARTS) else None
 
 
 def _has_length(value: bytes, config: TopicConfig) -> bool:
@@ -103,13 +103,13 @@ def _is_json(body: bytes) -> bool:
     return b"".join(start.split()).startswith(_JSON_STARTS)
 
 
-def _bodies(messages: Messages, framed: TopicConfig) -> list[bytes]:
+def framed_bodies(messages: Messages, framed: TopicConfig) -> list[bytes]:
     bodies = unframe(messages, framed.model_copy(update={"format": "avro"})).bodies
     spans = zip(bodies.starts.tolist(), bodies.ends.tolist(), bodies.plans.tolist(), strict=True)
     return [bodies.data[start:end] for start, end, plan in spans if plan != SKIP]
 
 
-def _formats(bodies: list[bytes], framed: TopicConfig) -> tuple[Format, ...]:
+def possible_formats(bodies: list[bytes], framed: TopicConfig) -> tuple[Format, ...]:
     """Those that the bodies may be in. Bytes do not tell the binary formats apart."""
     if framed.framing in _AVRO_ONLY:
         return ("avro",)
