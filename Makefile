@@ -16,15 +16,18 @@ LOWEST_TESTS ?= $(addprefix tests/, decode/avro decode/example decode/json decod
 demo: $(INSTALLED)
 	$(BIN)/headrace demo
 
+# Tests start hundreds of processes, and uv compiles no bytecode, so Python must be free to keep it.
+test test-frameworks: export PYTHONDONTWRITEBYTECODE =
+
+# Many tests wait for a server, so there are more workers than the two cores that the rest assumes.
 # Numba checks no bounds, so the tests of kernels run a second time with its checks on.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/frameworks
+	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/frameworks
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --dist loadfile --ignore tests/frameworks -m kernels
 	$(MAKE) test-frameworks
 
-# uv compiles no bytecode, so Python must be free to keep it. Otherwise every import of PyTorch takes twice as long.
 test-frameworks: $(TORCH)/installed
-	PYTHONDONTWRITEBYTECODE= $(TORCH)/bin/pytest -n 2 --dist loadfile tests/frameworks
+	$(TORCH)/bin/pytest -n 2 --dist loadfile tests/frameworks
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
