@@ -11,11 +11,12 @@ from itertools import count
 from pathlib import Path
 
 from headrace.check.findings import Finding, TopicSample
-from headrace.check.topic import TopicCheck, read_sample
+from headrace.check.topic import TopicCheck
 from headrace.config import TopicConfig
 from headrace.config.load import config_from, variable_names
 from headrace.decode.registry import Registry
 from headrace.errors import ConfigError, HeadraceError
+from headrace.ingest.sample import inference_sample
 from headrace.init.config_text import config_text, inline
 from headrace.init.detect import detect
 from headrace.init.entry import Entry, Hint, Note, Settings
@@ -124,7 +125,7 @@ class Draft:
 
     def _examine(self, name: str, cluster: Cluster, scratch: Path) -> tuple[Entry, list[Report]]:
         watermarks = cluster.watermarks(name, cluster.topic(name).partitions)
-        sample = read_sample(self._config.kafka, name, TopicConfig(), watermarks)
+        sample = inference_sample(self._config.kafka, name, TopicConfig(), watermarks)
         trials = Trials(self._config, name, sample, scratch)
         entry = detect(trials, self._free_name)
         described = ", ".join(f"{key}: {inline(value)}" for key, value in entry.settings.items())

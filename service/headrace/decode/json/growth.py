@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import count, takewhile
 from types import NoneType
 from typing import NamedTuple
@@ -91,16 +92,20 @@ class Growth:
 
     def with_nulls_of(self, body: bytes) -> GrownSchema | None:
         """The items of arrays and maps become nullable where this message has a null among them."""
+        rows, is_avro = parse_sample([body]).rows, self._documents.is_avro
+        if not any(_with_null_items(self._unchanged, rows, is_avro)):  # Parsing again takes long.
+            return None
         schema = self._documents.parse()
-        for node, values in list(_visit(Node(schema), parse_sample([body]).rows, self._documents.is_avro)):
-            match node.type:
-                case Array(items) as array if not is_nullable(items) and of_type(items_of(values), NoneType):
-                    array.items = or_null(items)
-                case Map(items) as mapping if not is_nullable(items) and of_type(
-                    _map_values(values), NoneType
-                ):
-                    mapping.values = or_null(items)
+        for each in list(_with_null_items(schema, rows, is_avro)):
+            if isinstance(each, Array):
+                each.items = or_null(each.items)
+            else:
+                each.values = or_null(each.values)
         return self._finished(schema, set())
+
+    @cached_property
+    def _unchanged(self) -> Type:
+        return self._documents.parse()
 
     def _finished(self, schema: Type, new: set[Type | Field]) -> GrownSchema | None:
         ours = self._documents.parse()
@@ -134,6 +139,16 @@ def _visit(node: Node, values: Values, is_avro: bool) -> Iterator[tuple[Node, Va
     for field in node.fields:
         if field.name in keys:
             yield from _visit(node.child(field), keys[field.name], is_avro)
+
+
+def _with_null_items(schema: Type, rows: Values, is_avro: bool) -> Iterator[Array | Map]:
+    """Those that allow no null, and have one in these rows."""
+    for node, values in _visit(Node(schema), rows, is_avro):
+        match node.type:
+            case Array(items) as array if not is_nullable(items) and of_type(items_of(values), NoneType):
+                yield array
+            case Map(items) as mapping if not is_nullable(items) and of_type(_map_values(values), NoneType):
+                yield mapping
 
 
 def _unwrapped(values: Values, branch: str) -> Values:
@@ -265,10 +280,11 @@ class GrowingDecoder:
             self._gives_up = False
 
     def _explained(self, fault: Fault, text: bytes) -> Fault:
-        if remedy := self._remedy(text):
-            return Fault(fault.reason, f"{fault.detail}; {remedy}")
-        grown = self._growth and self._growth.with_nulls_of(text)
-        return UnknownFields(grown) if grown else fault
+        """Growth comes first, since messages with the same fault share the answer and may need no more."""
+        if grown := self._growth and self._growth.with_nulls_of(text):
+            return UnknownFields(grown)
+        remedy = self._remedy(text)
+        return Fault(fault.reason, f"{fault.detail}; {remedy}") if remedy else fault
 
 
 def _only_first(count: int, bodies: Bodies) -> Bodies:

@@ -225,7 +225,7 @@ def _field_value(program: Program, work: Work, place: int, mode: int, fills_blan
     if (
         fills_blanks
         and places[place, BLANK] != NONE
-        and (token == NONE or work.tokens[token, KIND] == scanner.NULL)
+        and work.tokens[places[place, DEFAULT] if token == NONE else token, KIND] == scanner.NULL
     ):
         token = places[place, BLANK]
     elif token == NONE:

@@ -22,7 +22,7 @@ from headrace.kernels.jit import Ints
     KEY_LENGTH,
     DEFAULT,  # The token that stands in for a missing key.
     DEFAULT_BYTES,
-    BLANK,  # The token that stands in for a missing key or a null, in a row that may be partial.
+    BLANK,  # In a row that may be partial, the token for a null, or for a missing key with no default.
     CONSTANTS,  # The token of an array of the values that tell this record from others in a union.
     PLACE_COLUMNS,
 ) = range(FIRST_UNREADABLE + 1, FIRST_UNREADABLE + 12)

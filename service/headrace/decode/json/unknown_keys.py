@@ -75,7 +75,8 @@ def _hold_values(tape: Tape, tokens: Ints) -> NDArray[np.bool_]:
     is_scalar = (kinds != scanner.NULL) & (kinds != scanner.ARRAY) & (kinds != scanner.OBJECT)
     keys = np.where(kinds == scanner.OBJECT, tape.tokens[:, scanner.VALUE], 0)  # They are strings too.
     before = np.concatenate([[0], np.cumsum(is_scalar - keys)])
-    return np.greater(before[tokens + tape.tokens[tokens, scanner.SIZE]], before[tokens])
+    holds: NDArray[np.bool_] = before[tokens + tape.tokens[tokens, scanner.SIZE]] > before[tokens]
+    return holds
 
 
 def _firsts(tape: Tape, notes: Ints) -> Ints:
