@@ -70,6 +70,14 @@ def test_from_bare_topics_to_datasets(broker, registry):
     assert (column("my configs/dataset/null"), column("my configs/dataset/large")) == ([7, -1], [5])
 
 
+def test_every_partition_is_sampled_and_events_need_no_before(broker):
+    rows = [{"id": each, "kg": 2.5 if each == 7 else 2} for each in range(8)]
+    values = [json.dumps({"after": row, "op": "c"}).encode() for row in rows]
+    Desk(Path(), broker, "parcels", partitions=8).send(values)
+    run_next(init(broker, "parcels"))
+    assert column("dataset/parcels", "kg") == [2] * 7 + [2.5]
+
+
 @pytest.mark.parametrize("where", ["variable", "variable's URL", "flag"])
 def test_no_secret_is_written_or_shown(broker, registry, monkeypatch, where):
     fill(broker, "trips", [Framer(registry).frame("confluent", row)[0] for row in ROWS])

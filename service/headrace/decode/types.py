@@ -40,6 +40,8 @@ class Primitive:
     time: LogicalType | None = None
     connect_name: str | None = None
     """What Kafka Connect calls the logical type, such as io.debezium.time.MicroTimestamp."""
+    is_time_text: bool = False
+    """A time that is written as text alone. A number in its place would have no known unit."""
 
 
 @dataclass(eq=False)

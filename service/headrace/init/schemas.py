@@ -15,8 +15,8 @@ from headrace.errors import Fault, SchemaError
 
 
 class _Event(msgspec.Struct):
-    before: msgspec.Raw
-    after: msgspec.Raw
+    before: msgspec.Raw = msgspec.Raw(b"null")
+    after: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def json_schema(bodies: Sequence[bytes]) -> str | None:

@@ -201,6 +201,13 @@ def test_a_json_delete_needs_only_its_key():
     ]
 
 
+def test_a_json_delete_from_an_older_writer_has_a_later_columns_default():
+    old, new = event_schema({"id": INT}), event_schema({"id": INT, "count": INT | {"default": 7}})
+    pairs = [(new, event("c", {"id": 1, "count": 2})), (old, event("d", {"id": 1}))]
+    sample = messages(*(to_json({"schema": schema, "payload": each}) for schema, each in pairs))
+    assert decode(sample, **JSON, envelope="debezium").batch["count"].to_list() == [2, 7]
+
+
 @pytest.mark.parametrize("envelope", ["connect", "debezium"])
 def test_a_null_payload_gives_no_row(envelope):
     schema, value = (

@@ -319,3 +319,14 @@ def test_json_needs_no_framing_where_there_is_no_registry():
         ("none", "none"),
         ("confluent", "confluent"),
     ]
+
+
+def test_a_number_is_no_time_where_times_are_text():
+    run = evolve([{"at": "1970-01-01T00:00:01Z"}] * 3, [{"at": 1769860800}, {"at": "20260131"}])
+    assert [row["at"] for row in run.rows] == [1000] * 3
+    assert [fault.detail for fault in run.faults.values()] == ["at is not a time in RFC 3339"] * 2
+
+
+def test_a_message_that_needs_a_mask_is_not_bad_for_its_neighbour():
+    run = evolve([{"a": [1], "b": 1}] * 30, [{"a": [None], "b": 1.5}, {"a": [None], "b": 2}])
+    assert (list(run.faults), run.rows[-1]["b"]) == ([30], 2)

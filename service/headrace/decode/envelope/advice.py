@@ -39,8 +39,13 @@ def _json_documents(config: TopicConfig, messages: Messages) -> Iterator[Any]:
 
 def _is_wrapper(document: Any) -> bool:
     is_pair = isinstance(document, dict) and document.keys() == _WRAPPER_FIELDS
-    return is_pair and isinstance(document["schema"], dict) and "type" in document["schema"]
+    schema = document["schema"] if is_pair else ()
+    return schema is None or (isinstance(schema, dict) and "type" in schema)
 
 
 def _is_event(document: Any) -> bool:
-    return isinstance(document, dict) and document.keys() >= _EVENT_FIELDS
+    """A converter may leave out a null `before` or `after`."""
+    if not isinstance(document, dict):
+        return False
+    has_row = any(isinstance(document.get(name), dict) for name in ("before", "after"))
+    return document.keys() >= _EVENT_FIELDS or (has_row and document.get("op") in ("c", "u", "d", "r"))

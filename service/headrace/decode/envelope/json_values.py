@@ -26,6 +26,7 @@ from headrace.decode.types import (
     Fixed,
     Map,
     Node,
+    Primitive,
     Record,
     Type,
     branch_types,
@@ -209,6 +210,8 @@ def _zero(schema: Type, ancestors: tuple[Record, ...]) -> Any:
         case Record() if first not in ancestors:
             required = [field for field in first.fields if not is_nullable(field.type)]
             return {field.name: _zero(field.type, (*ancestors, first)) for field in required}
+        case Primitive(is_time_text=True):
+            return "1970-01-01T00:00:00Z"
         case Enum():
             return next(iter(first.symbols), None)
         case Fixed(decimal=None):

@@ -257,6 +257,8 @@ class _Compiler:
         if op in (ops.INT, ops.LONG) and (unit := self._time_unit(schema, slot)):
             text_unit = unit if unit == LogicalType.DATE else LogicalType.TIMESTAMP_MICROS
             row[ops.CLOCK], row[ops.TEXT_SCALE] = times.kind_of(unit), scale_of(*unit_ratio(text_unit, unit))
+            if isinstance(schema, Primitive) and schema.is_time_text:
+                row[ops.TEXT_ONLY] = True
         return step
 
     def _time_unit(self, schema: Type, slot: int) -> LogicalType | None:

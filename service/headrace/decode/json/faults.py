@@ -51,6 +51,8 @@ def explain(status: int, where: int, reader: CompiledReader, layout: Layout, lim
     if status == leaves.TIME_OVERFLOW:
         feature = layout.features[layout.features.names[step[ops.SLOT]]]
         return Fault(Reason.OVER_LIMIT, f"{feature.name} is too far from 1970 for {feature.time_unit}")
+    if status == leaves.NOT_A_TIME and step[ops.TEXT_ONLY] != ops.NONE:
+        return Fault(Reason.WRONG_TYPE, f"{name} is not a time in RFC 3339")
     if status == leaves.NOT_A_TIME:
         return Fault(
             Reason.WRONG_TYPE, f"{name} is a string that is neither an integer nor a time in RFC 3339"

@@ -199,7 +199,7 @@ def _text(values: Values) -> Primitive:
     texts = of_type(values, str)
     times = sum(all(map(_is_time, own)) for own in texts.values())
     if times and is_few(len(texts) - times, times):
-        return Primitive("long", time=LogicalType.TIMESTAMP_MILLIS)
+        return Primitive("long", time=LogicalType.TIMESTAMP_MILLIS, is_time_text=True)
     return Primitive("string")
 
 

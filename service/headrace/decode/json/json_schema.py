@@ -95,8 +95,10 @@ def render_json_schema(schema: Type, ancestors: tuple[Record, ...] = ()) -> Sche
             return {_TYPE_MARKER: _JSON_TEXT}
         case Untyped() if schema.json_type is list:
             return {"type": "array", "prefixItems": []}
-        case Primitive(time=LogicalType.TIMESTAMP_MILLIS):
+        case Primitive(is_time_text=True):
             return {"type": "string", "format": "date-time", _TYPE_MARKER: _TIMESTAMP}
+        case Primitive(time=LogicalType.TIMESTAMP_MILLIS):
+            return {"type": "integer", _TYPE_MARKER: _TIMESTAMP}
     return {"type": "null" if schema.kind == "null" else JSON_NAMES[json_type_of(schema)]}
 
 
@@ -205,7 +207,8 @@ class _JsonSchemaParser:
 
     def _branch(self, type_name: str, parts: Parts, ancestors: _Ancestors) -> Type:
         if type_name == _TIMESTAMP:
-            return Primitive("long", time=LogicalType.TIMESTAMP_MILLIS)
+            is_number = any("integer" in _declared_types(part) for part in parts if "type" in part)
+            return Primitive("long", time=LogicalType.TIMESTAMP_MILLIS, is_time_text=not is_number)
         if type_name in _KINDS:
             return Primitive(_KINDS[type_name])
         if type_name == _ANY:

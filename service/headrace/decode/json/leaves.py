@@ -9,7 +9,18 @@ from headrace.decode.envelope import times
 from headrace.decode.json import program as ops
 from headrace.decode.json import scanner
 from headrace.decode.json.numbers import from_bits
-from headrace.decode.json.program import CLOCK, LENGTH, MASK, NONE, OP, OTHER, SLOT, TEXT_SCALE, Program
+from headrace.decode.json.program import (
+    CLOCK,
+    LENGTH,
+    MASK,
+    NONE,
+    OP,
+    OTHER,
+    SLOT,
+    TEXT_ONLY,
+    TEXT_SCALE,
+    Program,
+)
 from headrace.decode.json.scanner import BROKEN, END, FIRST_UNREADABLE, KIND, SIZE, START, VALUE
 from headrace.decode.json.strings import json_room, latin1_length
 from headrace.decode.json.tape import look_up
@@ -100,10 +111,13 @@ def read_number(
 ) -> int:
     """A string may hold the number, or a time."""
     kind, value = tokens[token, KIND], tokens[token, VALUE]
+    is_text_only = steps[step, TEXT_ONLY] != NONE
+    if is_text_only and kind != scanner.STRING:
+        return NOT_A_TIME
     if kind == scanner.STRING:
         start, end = tokens[token, START], tokens[token, END]
         kind, value, pos = scanner.read_scalar(text, start)
-        if pos != end or kind in (BROKEN, scanner.NULL, scanner.BOOLEAN):
+        if is_text_only or pos != end or kind in (BROKEN, scanner.NULL, scanner.BOOLEAN):
             if steps[step, CLOCK] == NONE:
                 return WRONG_KIND
             status, value = _read_time(text, start, end, steps[step, CLOCK], steps[step, TEXT_SCALE])
@@ -172,7 +186,7 @@ def read_plainly(
     elif op == ops.BOOLEAN:
         put_integer(arena, slots, slot, item, value)
     elif kind == scanner.INTEGER and (op == ops.LONG or (op == ops.INT and value == np.int32(value))):
-        if scales[slot] != 1 or slots[slot, columns.KIND] != columns.INT64:
+        if scales[slot] != 1 or slots[slot, columns.KIND] != columns.INT64 or row[TEXT_ONLY] != NONE:
             return False
         store(arena, cell(slots, slot, item), np.int64(value))
     else:

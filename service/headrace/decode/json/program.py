@@ -27,8 +27,9 @@ from headrace.kernels.jit import Ints
     PLACE_COLUMNS,
 ) = range(FIRST_UNREADABLE + 1, FIRST_UNREADABLE + 12)
 
-# Columns of a step. KIND_BITS has a bit for each kind that it takes. CLOCK and TEXT_SCALE are for times.
-OP, SLOT, MASK, HAS_FEATURES, KIND_BITS, FIRST, LENGTH, OTHER, CLOCK, TEXT_SCALE, STEP_COLUMNS = range(11)
+# Columns of a step. KIND_BITS has a bit for each kind that it takes. The last three are for times.
+OP, SLOT, MASK, HAS_FEATURES, KIND_BITS, FIRST, LENGTH, OTHER = range(8)
+CLOCK, TEXT_SCALE, TEXT_ONLY, STEP_COLUMNS = range(OTHER + 1, OTHER + 5)
 LEVEL = SLOT
 
 (
