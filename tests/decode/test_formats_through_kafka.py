@@ -99,7 +99,7 @@ def test_json(rig, registry):
     schema = Schema(json.dumps(order), "JSON", [SchemaReference("money.json", "money", 1)])
     send(rig, JSONSerializer(schema, client), {"id": BIG, "prices": [{"cents": 5}], "note": "dropped"})
     assert send(rig, JSONSerializer(schema, client, conf=IN_HEADER), {"id": 2})
-    send(rig, JSONSerializer(schema, client, conf={"validate": False}), {"id": "3"})
+    send(rig, JSONSerializer(schema, client, conf={"validate": False}), {"id": "three"})
 
     assert ingested(rig) == {"id": [BIG, 2], "prices-present": [True, False], "prices.cents": [[5], []]}
     (letter,) = rig.dead_letters()
