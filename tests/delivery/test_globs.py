@@ -88,11 +88,17 @@ def test_a_topic_matches_once_it_may_be_seen_and_stops_if_it_may_not_be_read(sho
         assert running.stop() is False
 
 
-def test_a_static_member_reads_a_topic_that_appeared_while_it_restarted(shop):
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_static_member_reads_a_topic_that_was_added_while_it_restarted(shop, is_named):
+    def add(name, ids):
+        shop.add(name, ids)
+        if is_named:
+            shop.settings["topics"][f"{shop.topic}.{name}"] = shop.topic_settings
+
     shop.kafka |= {"group.instance.id": "only", "session.timeout.ms": 60_000}
-    shop.add("old", [1])
+    add("old", [1])
     shop.run_to_end()
-    shop.add("new", [2])
+    add("new", [2])
     with shop.running(until_end=True) as running:
         assert running.result(20)
     assert shop.datasets() == {"old": [1], "new": [2]}

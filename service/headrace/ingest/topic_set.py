@@ -121,9 +121,9 @@ class TopicSet:
     def _hold_back_new_topics(self) -> None:
         """A static member that restarts gets its old partitions back, whatever it subscribes to.
 
-        So it adds the topics that may have appeared meanwhile once it has joined, which forces a rebalance.
+        So it adds the topics that may be new to the group once it has joined, which forces a rebalance.
         """
-        new = [name for name, topic in self.open.items() if name in self._matched and topic.sink.is_new]
+        new = [name for name, topic in self.open.items() if topic.sink.is_new]
         for name in new[1:] if len(new) == len(self.open) else new:
             self._held_back[name] = self.open.pop(name)
 
