@@ -239,6 +239,20 @@ def test_of_several_types_the_commonest_is_kept(bench, format):
     assert "shop.Paid (20), shop.Left (5)" in bench.text and bench.column() == IDS
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"city": "Köln"}'.encode("latin-1"), "not UTF-8"),
+        (b'{"city": "Ulm', "truncated"),
+        (b'{"a": null}', "no field's type"),
+    ],
+)
+def test_json_that_gives_no_features_is_told_why(bench, body, cause):
+    assert bench.init([body] * 20)["format"] == "json"
+    (note,) = bench.entry.notes
+    assert cause in note.text and ("JSON Schema" in note.text) == (b"null" in body)
+
+
 def test_an_empty_topic_goes_by_its_subject(bench):
     assert bench.init([None])["format"] == "avro" and "a guess" in bench.text
     bench.registry.register("events-value", JSON_SCHEMA, "JSON")

@@ -15,10 +15,11 @@ from headrace.decode.format import OtherTypeFault, SchemaSource
 from headrace.decode.framing.advice import framed_bodies, guess_framing, possible_formats
 from headrace.decode.framing.apicurio import HEADER_ID_BYTES
 from headrace.decode.json.documents import SchemaDocuments
+from headrace.decode.json.format import JsonFormat
 from headrace.decode.keys import keys_as_values
 from headrace.decode.protobuf.descriptors import ProtoFiles
 from headrace.decode.types import Named
-from headrace.errors import Fault, SchemaError
+from headrace.errors import Fault, Reason, SchemaError
 from headrace.features.feature import FeatureSet
 from headrace.init import schemas
 from headrace.init.entry import Entry, Note, Settings
@@ -33,6 +34,7 @@ FileNamer = Callable[[str, str], str]
 _MOST_FRAMINGS = 2
 _LEAST_SHARE = 0.95
 """Of the messages. It leaves room for a few bad ones."""
+_SYNTAX_REASONS = (Reason.MALFORMED, Reason.TRUNCATED, Reason.TRAILING_BYTES)
 _CONNECT_ANNOTATIONS = ('"connect.name"', '"connect.index"')
 _REGISTRY_FORMATS: tuple[Format, ...] = ("avro", "protobuf", "json")
 _CONFLUENT: Settings = {"framing": "confluent"}
@@ -233,6 +235,10 @@ class _Detector:
             where = "AWS Glue's registry" if config.framing == "glue" else "a registry"
             problem = next((each.problem for each in tried if each.settings["format"] == format), "")
             text = f"The messages seem to name their schemas in {where}, but none can be decoded: {problem}."
+        elif format == "json" and (fault := self._json_syntax_fault(framing)):
+            text = (
+                f"The messages look like JSON, but are not: {fault}. Their producer must write JSON in UTF-8."
+            )
         elif format == "json":
             cause = f"none can be decoded ({best.problem})" if best else "they show no field's type"
             text = f"The messages look like JSON, but {cause}. Describe them with a JSON Schema."
@@ -249,6 +255,17 @@ class _Detector:
             text = "The messages carry no schema, and may be Avro. Name the file that they were written with."
             suggested = {"schema": "writer.avsc"}
         return Entry(_settings(format, framing), notes=[Note(text, suggested, is_needed=True)])
+
+    def _json_syntax_fault(self, framing: Settings) -> Fault | None:
+        """Set if most messages would be bad under any schema."""
+        any_value = JsonFormat(_framed(framing))
+        faults = []
+        for body in (bodies := framed_bodies(self._sample, _framed(framing))):
+            try:
+                any_value.infer(None, body)
+            except Fault as fault:
+                faults += [fault] if fault.reason in _SYNTAX_REASONS else []
+        return faults[0] if 2 * len(faults) > len(bodies) else None
 
 
 def _settings(format: str, framing: Settings) -> Settings:
