@@ -23,7 +23,7 @@ def test_each_line_gives_the_features_shown(tmp_path, index, topic):
     decoder = TopicDecoder(topic, settings, None)
     decoder.adopt(decoder.propose(None))
 
-    body = line_encoder(settings, None).encode(examples(PAGE, "jsonl")[index].encode())
+    (body,) = line_encoder(settings, None).encode([examples(PAGE, "jsonl")[index].encode()])
 
     shown = ast.literal_eval(examples(PAGE, "python")[index])
     assert exactly(decoder.decode(messages(body)).batch.rows()) == exactly([shown])

@@ -9,6 +9,11 @@ from tests.decode.protobuf.protos import compiled, save_set
 from tests.decode.support import decode, messages, save
 
 
+def encoded(config, line):
+    (body,) = line_encoder(TopicConfig(**config), None).encode([line])
+    return body
+
+
 @pytest.fixture
 def configs(tmp_path):
     (tmp_path / "keys.yaml").write_text("n: int64\nxs: float32[*]")
@@ -41,7 +46,7 @@ def configs(tmp_path):
     ],
 )
 def test_a_line_decodes_to_its_values(configs, format, line):
-    body = line_encoder(TopicConfig(**configs[format]), None).encode(line)
+    body = encoded(configs[format], line)
     assert list(decode(messages(body), **configs[format]).batch.rows()) == [
         {"n": 2**53 + 1, "xs": [1.0, 0.5]}
     ]
@@ -65,7 +70,7 @@ def test_a_line_decodes_to_its_values(configs, format, line):
 )
 def test_a_line_that_would_be_a_bad_message_is_refused(configs, format, line, error):
     with pytest.raises(Fault, match=error):
-        line_encoder(TopicConfig(**configs[format]), None).encode(line)
+        encoded(configs[format], line)
 
 
 def test_a_nested_type_gets_its_message_indexes(configs):
@@ -75,13 +80,13 @@ def test_a_nested_type_gets_its_message_indexes(configs):
 @pytest.mark.parametrize("format", ["protobuf", "json", "example"])
 def test_numbers_that_are_not_finite(configs, format):
     line = b'{"n": 1, "xs": [NaN, "NaN", -Infinity, "Infinity"]}'
-    body = line_encoder(TopicConfig(**configs[format]), None).encode(line)
+    body = encoded(configs[format], line)
     (row,) = decode(messages(body), **configs[format]).batch.rows()
     assert repr(row["xs"]) == "[nan, nan, -inf, inf]"
 
 
 def test_json_with_no_schema_is_checked_only_for_its_syntax():
-    encode = line_encoder(TopicConfig(format="json", framing="none"), None).encode
-    assert encode(b' {"a": [1, "b"]}') == b'{"a": [1, "b"]}'
+    config = {"format": "json", "framing": "none"}
+    assert encoded(config, b' {"a": [1, "b"]}') == b'{"a": [1, "b"]}'
     with pytest.raises(Fault, match="truncated"):
-        encode(b'{"a": ')
+        encoded(config, b'{"a": ')

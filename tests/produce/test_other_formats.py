@@ -92,6 +92,14 @@ def test_json_that_the_service_would_refuse_is_not_sent(desk):
     assert (outcome.code, desk.values()) == (1, []) and "line 3: id" in outcome.err
 
 
+@pytest.mark.parametrize("count", [1, 20_000])
+def test_the_first_bad_line_is_named(desk, count):
+    desk.use_schema(JSON_SCHEMA, "trip.json", format="json")
+    good = b'{"id": 1, "driver": "ada"}\n' * count
+    for rest, cause in [(b'{"id": "x"}\n{}\n\xff\n', "id "), (b"\xff\n{}", "this is not UTF-8")]:
+        assert f"line {count + 1}: {cause}" in desk.produce(desk.write("a.jsonl", good + rest)).err
+
+
 def test_examples_from_lines_and_files(desk):
     import tensorflow as tf
 

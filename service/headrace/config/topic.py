@@ -110,6 +110,7 @@ class TopicConfig(Section):
     apicurio: ApicurioConfig = ApicurioConfig()
     evolve: bool = False
     envelope: Literal["none", "connect", "debezium"] = "none"
+    avro_encoding: bool = False
     key: KeyConfig | None = None
     start: Literal["earliest", "latest"] | datetime = "earliest"
     on_error: Literal["dead-letter", "skip", "stop"] = "dead-letter"
@@ -168,6 +169,7 @@ class TopicConfig(Section):
             apicurio=self.apicurio,
             evolve=self.evolve,
             envelope=self.key_envelope,
+            avro_encoding=self.avro_encoding,
             limits=self.limits,
         )
 
@@ -193,6 +195,8 @@ class TopicConfig(Section):
     def _check_framings(self) -> Self:
         if self.format == "example" and self.envelope != "none":
             raise ValueError("format example has no envelope")
+        if self.avro_encoding and (self.format != "json" or self.envelope != "none" or self.infers_schema):
+            raise ValueError("avro_encoding is for format json with an Avro schema and no envelope")
         for each in self.parts:
             if problem := _framing_problem(each):
                 raise ValueError(problem if each is self else f"key: {problem}")

@@ -97,9 +97,8 @@ class Bodies:
 
     def after(self, count: int) -> "Bodies":
         rest = slice(count, None)
-        return Bodies(
-            self.data, self.starts[rest], self.ends[rest], self.plans[rest], self.record_counts[rest]
-        )
+        columns = self.starts[rest], self.ends[rest], self.plans[rest], self.record_counts[rest]
+        return Bodies(self.data, *columns, self.may_hold_several)
 
     def reject_oversized(self, limits: Limits) -> dict[int, Fault]:
         if len(self.data) <= limits.message_size:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,7 +42,10 @@ class AvroEncoder:
         self._config, self._subject = config, subject
         self._decimals = avro_json.DecimalTexts()
 
-    def line(self, line: bytes) -> Encoded:
+    def lines(self, lines: Sequence[bytes]) -> Iterator[Encoded]:
+        return map(self._line, lines)
+
+    def _line(self, line: bytes) -> Encoded:
         writer, schema = self._topic_schema
         value = avro_json.parse_json(line)
         return Encoded(writer, avro_json.encode(schema, value, self._decimals), lambda: value)
@@ -110,8 +113,9 @@ class NonAvroEncoder:
         indexes = self._lines.source.message_indexes if self._lines.source else ()
         self.writer = BodySchema(latest or self._lines.source, self._lines.schema_type, indexes)
 
-    def line(self, line: bytes) -> Encoded:
-        return Encoded(self.writer, self._lines.encode(line), partial(parse_line, line))
+    def lines(self, lines: Sequence[bytes]) -> Iterator[Encoded]:
+        for line, body in zip(lines, self._lines.encode(lines), strict=True):
+            yield Encoded(self.writer, body, partial(parse_line, line))
 
     def takes_arrays(self) -> bool:
         return self._lines.takes_arrays

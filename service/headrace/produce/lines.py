@@ -1,8 +1,8 @@
-"""Encodes a line of JSON as a Protobuf, Example or JSON body."""
+"""Encodes lines of JSON as Protobuf, Example or JSON bodies."""
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -37,8 +37,8 @@ _CONVERTERS: dict[DType, Any] = {DType.BYTES: str.encode, DType.INT64: int, DTyp
 
 @dataclass(frozen=True)
 class LineEncoder:
-    encode: Callable[[bytes], bytes]
-    """Raises Fault."""
+    encode: Callable[[Sequence[bytes]], Iterator[bytes]]
+    """Gives each line's body in turn, and raises Fault at a bad line."""
     message: Callable[[], Message] = Message
     """Makes an empty message of the topic's type, unless the format is JSON."""
     source: SchemaSource | None = None
@@ -63,7 +63,9 @@ def line_encoder(config: TopicConfig, latest: SchemaSource | None) -> LineEncode
         reader = ExampleFormat(config).configured()
     except (SchemaError, Fault) as error:
         raise ConfigError(f"the schema cannot be used: {error}") from None
-    return _for_example(reader) if reader else LineEncoder(partial(_encode_example, {}), example_class())
+    if reader is None:
+        return LineEncoder(partial(map, partial(_encode_example, {})), example_class())
+    return _for_example(reader)
 
 
 def _for_example(reader: ExampleReader) -> LineEncoder:
@@ -76,13 +78,12 @@ def _for_example(reader: ExampleReader) -> LineEncoder:
             raise faults[0]
         return body
 
-    return LineEncoder(encode, example_class())
+    return LineEncoder(partial(map, encode), example_class())
 
 
 def _for_json(reader: JsonReader) -> LineEncoder:
-    def encode(line: bytes) -> bytes:
-        reader.check(line)
-        return line.strip()
+    def encode(lines: Sequence[bytes]) -> Iterator[bytes]:
+        return map(bytes.strip, reader.checked(lines))
 
     schema_type = "AVRO" if reader.documents.is_avro else "JSON"
     takes_arrays = any(isinstance(each, Array | Untyped) for each in branch_types(reader.documents.parse()))
@@ -96,7 +97,7 @@ def _for_protobuf(reader: ProtobufReader) -> LineEncoder:
     def encode(line: bytes) -> bytes:
         return _encode_message(message_class(), _parse_object(line))
 
-    return LineEncoder(encode, message_class, source)
+    return LineEncoder(partial(map, encode), message_class, source)
 
 
 def parse_line(line: bytes) -> Any:

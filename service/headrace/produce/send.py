@@ -28,6 +28,7 @@ from headrace.produce.subject import GlueSubject, Subject
 from headrace.text import did_you_mean
 
 _PROTOBUF_SUFFIXES = (".pb", ".cpb")
+_GROUP_BYTES = 2**18  # A call of the JSON kernel costs as much as hundreds of lines.
 _VALUE_SHARE = 0.9  # The rest of a message is left for its key and headers.
 
 _Outgoing = tuple[bytes | None, bytes | Message, Headers]
@@ -159,12 +160,30 @@ class _InputFile:
     def _json_records(self, file: io.BufferedReader) -> Iterator[Encoded]:
         with io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
             records = JsonFile(text, self._max_bytes, self._encoder.takes_arrays)
-            try:
-                for record in records:
-                    self._location = records.location
-                    yield self._encoder.line(record)
-            finally:
+            for locations, lines in _in_groups(records):
+                encoded = self._encoder.lines(lines)
+                for location in locations:
+                    self._location = location
+                    yield next(encoded)
                 self._location = records.location
+
+
+def _in_groups(records: JsonFile) -> Iterator[tuple[list[str], list[bytes]]]:
+    """Records with their locations. Those before a fault come first, since one of them may be bad too."""
+    locations: list[str] = []
+    lines: list[bytes] = []
+    size = 0
+    try:
+        for line in records:
+            locations.append(records.location)
+            lines.append(line)
+            if (size := size + len(line)) >= _GROUP_BYTES:
+                yield locations, lines
+                locations, lines, size = [], [], 0
+    except Fault:
+        yield locations, lines
+        raise
+    yield locations, lines
 
 
 def _key(value: Any, field: str) -> bytes | None:

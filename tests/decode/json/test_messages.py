@@ -3,17 +3,18 @@
 import io
 import json
 import math
+from decimal import Decimal
 
 import fastavro
 import pytest
 
-from headrace.config import Limits
+from headrace.config import Limits, TopicConfig
 from headrace.decode.format import Bodies
 from headrace.decode.json.decoder import JsonDecoder
 from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.format import JsonReader
 from headrace.decode.types import features_of
-from headrace.errors import Fault, Reason
+from headrace.errors import Fault, HeadraceError, Reason
 from headrace.features.batch import Layout
 from headrace.messages import Messages
 from tests.decode.avro.generate import array, encode, record
@@ -132,9 +133,10 @@ def test_an_avro_file_gives_its_times_and_is_stored_as_before(topic_of, tmp_path
 
 def test_produce_checks_a_line_in_avros_encoding():
     reader = JsonReader(SchemaDocuments(True, json.dumps(record("R", n=["null", "int"]))))
-    reader.check(b'{"n": {"int": 1}}')
+    lines = reader.checked([b'{"n": {"int": 1}}', b'{"n": {"int": 1.5}}', b"{"])
+    assert next(lines) == b'{"n": {"int": 1}}'
     with pytest.raises(Fault, match="32-bit"):
-        reader.check(b'{"n": {"int": 1.5}}')
+        next(lines)
 
 
 def test_one_message_may_be_several_rows(topic_of):
@@ -185,6 +187,33 @@ def test_a_wrapped_decimal_is_bytes(topic_of):
         {"d": {"bytes": "\xff5"}}, {"d": "5"}, {"d": 0.5}
     )
     assert column(decoded, "d") == [-2.03, 5, 0.5]
+
+
+def test_avro_encoding_settles_what_could_be_plain_json(tmp_path):
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
+    fee = {"type": "fixed", "name": "Fee", "size": 2, "logicalType": "decimal", "precision": 4, "scale": 1}
+    maps = {"type": "map", "values": {"type": "map", "values": "int"}}
+    schema = record("R", price=price, fees=array(fee), tip=["null", price], m=["null", maps])
+    # The bytes of some, such as 0.53 and 125.94, are digits.
+    rows = [
+        {"price": Decimal(n) / 100, "fees": [Decimal(n % 9999) / 10], "tip": Decimal(n) / 100, "m": {}}
+        for n in [*range(-300, 300), 0x3132, 0x2D31]
+    ]
+    fastavro.json_writer(text := io.StringIO(), schema, rows)
+    lines = messages(*text.getvalue().encode().splitlines())
+    settings = {"framing": "none", "schema": save(tmp_path, schema)}
+    assert "set `avro_encoding: true`" in decode(lines, format="json", **settings).faults[0].detail
+
+    from_json = decode(lines, format="json", avro_encoding=True, **settings)
+    from_binary = decode(messages(*(encode(schema, row) for row in rows)), **settings)
+    assert not from_json.faults and exactly(from_json.batch.rows()) == exactly(from_binary.batch.rows())
+
+
+def test_avro_encoding_needs_an_avro_schema(topic_of):
+    with pytest.raises(HeadraceError, match="is a JSON Schema"):
+        topic_of(obj(n=INTEGER), avro_encoding=True)
+    with pytest.raises(ValueError, match="with an Avro schema"):
+        TopicConfig(format="json", framing="none", avro_encoding=True)
 
 
 def test_plain_json_may_have_a_key_that_names_a_branch(topic_of):

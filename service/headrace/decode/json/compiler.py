@@ -69,6 +69,8 @@ class Options(NamedTuple):
     """Whether a symbol that the schema lacks is kept as written."""
     verbatim: bool = False
     """Whether a value with no type is kept as written, and not as compact text."""
+    avro_encoding: bool = False
+    """Whether Avro's JSON encoding wins where a value could also be plain JSON."""
     blanks: Mapping[str, Any] = {}
     """What stands for each of these top-level fields, where a partial row has no value for it."""
 
@@ -143,12 +145,15 @@ class _Compiler:
         node, row = self._place_nodes[place], self._places[place]
         branches = non_null_branches(node)
         steps = [self._branch(branch) for branch in branches]
+        is_encoded = self._options.avro_encoding
         for kind in range(scanner.FIRST_UNREADABLE + 1):
             candidates = [steps[index] for index in _candidates([each.node.type for each in branches], kind)]
+            if kind == scanner.STRING and is_encoded:
+                candidates = [self._as_encoded(step) for step in candidates]
             row[kind] = (
                 self._choice(node, candidates) if len(candidates) > 1 else next(iter(candidates), WRONG)
             )
-            if kind == scanner.OBJECT and candidates and isinstance(node.type, Union):
+            if kind == scanner.OBJECT and candidates and isinstance(node.type, Union) and not is_encoded:
                 row[ops.OBJECT_CHOICE] = self._choice(node, candidates)
         has_mask = any(self._steps[step][ops.MASK] != NO_SLOT for step in steps)
         has_values = any(self._steps[step][ops.HAS_FEATURES] for step in steps)
@@ -179,15 +184,20 @@ class _Compiler:
         """A later name replaces an equal one, so each branch's own names come last."""
         others, own = [], []
         for branch, step in zip(branches, steps, strict=True):
-            schema = branch.node.type
-            if decimal_of(schema):
-                columns = {column: self._steps[step][column] for column in (ops.SLOT, ops.MASK)}
-                columns |= {ops.KIND_BITS: 1 << scanner.STRING, ops.LENGTH: _size(schema)}
-                step = self._add_step(branch.node, ops.DECIMAL_BYTES, columns)
+            schema, step = branch.node.type, self._as_encoded(step)
             short_names = [schema.short_name] if isinstance(schema, Named) else _NARROWER.get(schema.kind, ())
             others += [(name, step) for name in short_names]
             own.append((schema.full_name if isinstance(schema, Named) else schema.kind, step))
         self._names += ((~place, _encode(name), step) for name, step in [*reversed(others), *own])
+
+    def _as_encoded(self, step: int) -> int:
+        """The step for the same value in Avro's JSON encoding, which writes a decimal as its bytes."""
+        node = self._step_nodes[step]
+        if not decimal_of(node.type):
+            return step
+        columns = {column: self._steps[step][column] for column in (ops.SLOT, ops.MASK)}
+        columns |= {ops.KIND_BITS: 1 << scanner.STRING, ops.LENGTH: _size(node.type)}
+        return self._add_step(node, ops.DECIMAL_BYTES, columns)
 
     def _branch(self, branch: Branch) -> int:
         node = branch.node

@@ -1,7 +1,7 @@
 """The BodyDecoder for JSON: it scans a batch into a tape, and reads the tape into a Batch."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from headrace.decode.format import SKIP, Bodies, DroppedKeys, Rows, SchemaSource
 from headrace.decode.json import kernel
 from headrace.decode.json import program as ops
 from headrace.decode.json.compatibility import check_same_type, compare_schemas
-from headrace.decode.json.compiler import NO_SIZE_LIMIT, CompiledReader, Options, compile_reader, scale_of
+from headrace.decode.json.compiler import CompiledReader, Options, compile_reader, scale_of
 from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.faults import explain
 from headrace.decode.json.kernel import NOTE_ITEM, NOTE_STEP, NOTE_TOKEN
@@ -32,7 +32,7 @@ from headrace.features.feature import FeatureSet, LogicalType
 from headrace.kernels.columns import NO_SLOT
 from headrace.kernels.jit import Ints
 
-__all__ = ["JsonDecoder", "JsonPlan", "check_same_type", "field_defaults", "message_checker"]
+__all__ = ["JsonDecoder", "JsonPlan", "check_same_type", "checked", "field_defaults"]
 
 # Tokens take several times the memory of their text, so only this much is scanned at a time.
 _TEXT_BYTES_AT_ONCE = 4 * 2**20
@@ -76,13 +76,14 @@ class JsonDecoder:
         on_unknown_keys: UnknownKeysHandler | None = None,
         is_avro: bool = False,
         verbatim: bool = False,
+        avro_encoding: bool = False,
     ) -> None:
         self._reader = reader if isinstance(reader, Node) else Node(reader)
         self._layout, self._limits = layout, limits
         self._tells_types_by_name, self._is_avro = tells_types_by_name, is_avro
         self._unknown_keys, self._driver = UnknownKeys(on_unknown_keys), KernelDriver(layout)
         self._reads_records = all(each.node.is_expanded_record for each in non_null_branches(self._reader))
-        self._options = Options(open_enums, verbatim)
+        self._options = Options(open_enums, verbatim, avro_encoding)
 
     @cached_property
     def _compiled(self) -> CompiledReader:
@@ -201,13 +202,13 @@ def field_defaults(fields: Sequence[tuple[Field, Node]]) -> dict[str, Any]:
     return defaults
 
 
-def message_checker(reader: Type, features: FeatureSet, is_avro: bool = False) -> Callable[[bytes], None]:
-    """A function that raises the Fault that a message would get."""
-    decoder = JsonDecoder(reader, Layout(features), NO_SIZE_LIMIT, False, False, is_avro=is_avro)
+def checked(decoder: JsonDecoder, texts: Sequence[bytes]) -> Iterator[bytes]:
     plans = [decoder.compile(None)]
-
-    def check(text: bytes) -> None:
-        if faults := decoder.decode(Bodies.join([text]), plans).faults:
-            raise Fault(faults[0].reason, faults[0].detail)  # A shared one would collect tracebacks.
-
-    return check
+    bodies, done = Bodies.join(texts), 0
+    while done < len(texts):
+        _, faults, count = decoder.decode(bodies.after(done), plans)
+        yield from texts[done : done + min(faults, default=count)]
+        if faults:
+            first = faults[min(faults)]
+            raise Fault(first.reason, first.detail)  # A shared one would collect tracebacks.
+        done += count

@@ -6,7 +6,7 @@ from headrace.decode.json import leaves, scanner
 from headrace.decode.json import program as ops
 from headrace.decode.json.compiler import CompiledReader
 from headrace.decode.json.values import JSON_NAMES, json_type_of, non_null_branches
-from headrace.decode.types import Node
+from headrace.decode.types import Node, decimal_of
 from headrace.errors import Fault, Reason
 from headrace.features.batch import Layout
 
@@ -76,4 +76,7 @@ def _at_place(status: int, node: Node, kind: int) -> Fault:
         return Fault(Reason.WRONG_TYPE, f"{name} fits no branch of its union: {expected}")
     if len(branches) == 1:
         expected = JSON_NAMES.get(json_type_of(branches[0].node.type), "any value")
-    return Fault(Reason.WRONG_TYPE, f"{name} is {_FOUND[kind]}, and the schema says {expected}")
+    detail = f"{name} is {_FOUND[kind]}, and the schema says {expected}"
+    if kind == scanner.STRING and decimal_of(node.type):
+        detail += ". If the messages are in Avro's JSON encoding, set `avro_encoding: true`"
+    return Fault(Reason.WRONG_TYPE, detail)

@@ -1,6 +1,6 @@
 """The Format and Reader for JSON."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -9,7 +9,8 @@ import msgspec
 from headrace.config import Limits, TopicConfig
 from headrace.decode.extension import Dialect, allow_nulls, extend_type, new_fields
 from headrace.decode.format import BodyDecoder, GrownSchema, SchemaSource, null_default, null_in_older_rows
-from headrace.decode.json.decoder import JsonDecoder, check_same_type, field_defaults, message_checker
+from headrace.decode.json.compiler import NO_SIZE_LIMIT
+from headrace.decode.json.decoder import JsonDecoder, check_same_type, checked, field_defaults
 from headrace.decode.json.documents import SchemaDocuments
 from headrace.decode.json.growth import GrowingDecoder, Growth, integer_with_fraction
 from headrace.decode.json.inference import infer_schema
@@ -87,6 +88,9 @@ class JsonReader:
     def __init__(self, documents: SchemaDocuments, config: TopicConfig | None = None) -> None:
         self.documents, self._config = documents, config
         self._tells_types_by_name = config is not None and config.other_types is not None
+        self._new_decoder = partial(
+            JsonDecoder, is_avro=documents.is_avro, avro_encoding=config is not None and config.avro_encoding
+        )
         self._schema = documents.parse()
         # The JSON Schema parser has its own limit on steps, which covers the nulls.
         self.features = features_of(self._schema, count_nulls=documents.is_avro)
@@ -129,13 +133,13 @@ class JsonReader:
         }
         return defaults | field_defaults(list(new_fields(Node(self._schema), existing)))
 
-    def check(self, text: bytes) -> None:
-        """Raise the Fault that this message would get."""
-        self._check(text)
+    def checked(self, texts: Sequence[bytes]) -> Iterator[bytes]:
+        """Each message in turn, until one is bad. Then it raises that one's Fault."""
+        return checked(self._checker, texts)
 
     @cached_property
-    def _check(self) -> Callable[[bytes], None]:
-        return message_checker(self._schema, self.features, self.documents.is_avro)
+    def _checker(self) -> JsonDecoder:
+        return self._new_decoder(self._schema, Layout(self.features), NO_SIZE_LIMIT, False, False)
 
     def decoder(self, layout: Layout, limits: Limits, inferred: bool) -> BodyDecoder[Any]:
         config, schema = self._config, self.documents.parse()
@@ -143,15 +147,7 @@ class JsonReader:
             _drop_opt_in(schema, layout)
         if inferred:
             _widen_integers(schema)
-        new_decoder = partial(
-            JsonDecoder,
-            schema,
-            layout,
-            limits,
-            inferred,
-            self._tells_types_by_name,
-            is_avro=self.documents.is_avro,
-        )
+        new_decoder = partial(self._new_decoder, schema, layout, limits, inferred, self._tells_types_by_name)
         if config is None or config.uses_registry or not inferred:
             return new_decoder()
         _float_overridden(schema, self.features, layout)
@@ -201,14 +197,19 @@ class JsonFormat:
 
     def configured(self) -> JsonReader | None:
         paths = self._config.schema_paths
-        return self._reader(SchemaDocuments.from_paths(paths, self._config.message_type)) if paths else None
+        if not paths:
+            return None
+        documents = SchemaDocuments.from_paths(paths, self._config.message_type)
+        if self._config.avro_encoding and self._config.part == "value" and not documents.is_avro:
+            raise SchemaError(f"avro_encoding needs an Avro schema, and {paths[-1]} is a JSON Schema")
+        return self._reader(documents)
 
     def infer(self, writer: SchemaSource | None, body: bytes | None) -> JsonReader:
         if writer is not None:
             return self._reader(SchemaDocuments.from_source(writer))
         if is_too_large(body or b""):
             raise Fault(Reason.OVER_LIMIT, "it is too large to infer features from; set `schema`")
-        self._any_value.check(body or b"")  # A sample with this body in it has given no schema.
+        next(self._any_value.checked([body or b""]))  # A sample with this body in it has given no schema.
         raise Fault(Reason.WRONG_TYPE, "it shows the type of no field, so no features can be inferred yet")
 
     def infer_from_sample(self, bodies: Sequence[bytes]) -> JsonReader | None:

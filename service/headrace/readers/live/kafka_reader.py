@@ -28,6 +28,7 @@ from headrace.text import counted
 # Not the error policies, the limits or `schema`: changing one of those is the remedy for a pass that stopped.
 _DECIDING_SETTINGS: dict[str, Any] = {
     **dict.fromkeys(("format", "framing", "subject", "message_type", "apicurio", "envelope"), True),
+    "avro_encoding": True,
     "features": True,
     "splits": True,
     "key": {"format", "framing", "subject", "message_type"},

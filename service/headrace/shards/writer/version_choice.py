@@ -18,7 +18,17 @@ from headrace.shards.log.document import FORMAT, NEWEST_FORMAT
 from headrace.shards.log.versions import FeaturesFile, History, Start, StoredSchema, StoredSplits
 from headrace.sink import StartOffsets
 
-_READING_KEYS = {"format", "framing", "subject", "message_type", "apicurio", "evolve", "envelope", "features"}
+_READING_KEYS = {
+    "format",
+    "framing",
+    "subject",
+    "message_type",
+    "apicurio",
+    "evolve",
+    "envelope",
+    "avro_encoding",
+    "features",
+}
 _MAX_PARQUET_ARRAYS = 49  # pyarrow allows a schema 100 levels, and a list takes two.
 _FIXED_KEYS = {
     "splits": "splits",
