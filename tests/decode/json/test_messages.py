@@ -216,6 +216,12 @@ def test_avro_encoding_needs_an_avro_schema(topic_of):
         TopicConfig(format="json", framing="none", avro_encoding=True)
 
 
+def test_a_json_schema_under_the_default_format_is_told_the_remedy(topic_of):
+    with pytest.raises(HeadraceError, match="set `format: json`"):
+        topic_of(obj(n=INTEGER), format="avro")
+    assert column(topic_of(obj(n=INTEGER), format="json").decode({"n": 1}), "n") == [1]
+
+
 def test_plain_json_may_have_a_key_that_names_a_branch(topic_of):
     inner = record("Geo", Geo=["null", record("Inner", x=["null", "int"])])
     topic = topic_of(record("R", m=["null", {"type": "map", "values": "string"}], g=["null", inner]))

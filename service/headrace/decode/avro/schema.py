@@ -200,6 +200,8 @@ class _SchemaParser:
             if full_name in self._referenced:
                 return self._named(*self._referenced[full_name], where, depth)
         hint = did_you_mean(name, [*PRIMITIVES, *self._defined, *self._referenced])
+        if name == "object":
+            hint = ". Avro calls it `record`. If this is a JSON Schema, set `format: json`"
         raise SchemaError(f"{where} has the unknown type {name!r}{hint}")
 
     def _union(self, nodes: list[Any], namespace: str, where: str, depth: int) -> Union:
