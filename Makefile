@@ -58,7 +58,7 @@ lowest: $(INSTALLED)
 	sed -En 's/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --reinstall-package headrace \
 		-c $(LOWEST)/bounds.txt --build-constraints $(LOWEST)/bounds.txt \
-		'.[aws,tensorflow,torch]' 'confluent-kafka[avro,json]' duckdb flask flask-cors hypothesis 'moto[glue]' \
+		'.[aws,tensorflow,torch]' 'confluent-kafka[avro,json]' flask flask-cors hypothesis 'moto[glue]' \
 		pandas polars psutil pytest pytest-timeout torchdata
 	$(LOWEST)/bin/pytest $(LOWEST_TESTS)
 	$(LOWEST)/bin/pytest tests/frameworks/test_torch.py

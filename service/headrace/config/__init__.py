@@ -17,6 +17,7 @@ from headrace.config.topic import (
     FeaturesConfig,
     Limits,
     Override,
+    SampleConfig,
     SplitsConfig,
     TopicConfig,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "Override",
     "Properties",
     "RollConfig",
+    "SampleConfig",
     "SplitsConfig",
     "TopicConfig",
     "load_config",

@@ -13,8 +13,12 @@ from headrace.text import did_you_mean
 Format = Literal["avro", "protobuf", "json", "example"]
 Framing = Literal["confluent", "apicurio", "glue", "single-object", "container", "length-prefixed", "none"]
 MetadataName = Literal["partition", "offset", "timestamp", "key"]
+Name = Annotated[str, Field(min_length=1)]
 Globs = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 SchemaPaths = Annotated[tuple[ConfigPath, ...], BeforeValidator(as_list)]
+
+MAX_EXPRESSION_CHARS = 100_000
+MAX_ADDED_FEATURES = 200
 
 _FRAMINGS: dict[Format, tuple[Framing, ...]] = {
     "avro": ("confluent", "apicurio", "glue", "single-object", "container", "length-prefixed", "none"),
@@ -29,11 +33,32 @@ def _integer(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
+def _sql_text(value: Any) -> Any:
+    """YAML reads `1` and `true` as values, and in SQL they mean the same."""
+    return str(value) if isinstance(value, bool | int | float) else value
+
+
+def _key_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+Expression = Annotated[str, BeforeValidator(_sql_text), Field(min_length=1, max_length=MAX_EXPRESSION_CHARS)]
+MapKeys = Annotated[tuple[Annotated[Name, BeforeValidator(_key_text)], ...], BeforeValidator(as_list)]
+
+
 class Override(Section):
     shape: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list)] | None = None
-    dtype: Literal["int64", "float32", "float64"] | None = None
-    name: Annotated[str, Field(min_length=1)] | None = None
+    fit: Literal["first", "last"] | None = None
+    keys: Annotated[MapKeys, Field(min_length=1)] | None = None
+    dtype: Literal["int64", "float32", "float64", "timestamp"] | None = None
+    name: Name | None = None
     fill: bool | int | float | str | None = None
+
+    @model_validator(mode="after")
+    def _check_fit(self) -> Self:
+        if self.fit and not self.shape:
+            raise ValueError("fit needs a `shape` to fit the array to")
+        return self
 
 
 class FeaturesConfig(Section):
@@ -41,8 +66,15 @@ class FeaturesConfig(Section):
     exclude: Globs = ()
     doubles: Literal["float32", "float64"] = "float32"
     metadata: Annotated[tuple[MetadataName, ...], BeforeValidator(as_list)] = ()
-    headers: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)] = ()
+    headers: Annotated[tuple[Name, ...], BeforeValidator(as_list)] = ()
+    add: Annotated[dict[Name, Expression], Field(max_length=MAX_ADDED_FEATURES)] = {}  # noqa: RUF012
     overrides: dict[str, Override] = {}  # noqa: RUF012 - pydantic copies defaults.
+
+
+class SampleConfig(Section):
+    keep: Annotated[float, Field(gt=0, le=1)]
+    where: Expression | None = None
+    by: Name = "kafka-offset"
 
 
 class SplitsConfig(Section):
@@ -118,6 +150,9 @@ class TopicConfig(Section):
     other_types: Literal["skip", "dead-letter"] | None = None
     on_data_loss: Literal["stop", "continue"] = "stop"
     features: FeaturesConfig = FeaturesConfig()
+    time: Name | None = None
+    where: Expression | None = None
+    sample: SampleConfig | None = None
     splits: SplitsConfig | None = None
     folders: Literal["none", "day", "hour"] = "none"
     limits: Limits = Limits()
