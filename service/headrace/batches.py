@@ -128,8 +128,8 @@ def read_shards(
         seed: An integer. With the snapshot and the epoch's number, it decides the shuffled order.
         snapshot: A value from `snapshot()`. Reads the dataset as it was then.
         since: A value from `snapshot()`. Reads only what was committed after it.
-        between: `(start, end)`, to read the messages whose Kafka timestamps are at or after `start` and
-            before `end`. Each is None, a `datetime`, a `date` or ISO 8601 text, in UTC unless it has a zone.
+        between: `(start, end)`, to read the rows whose `time`, or else Kafka's, is from `start` up to
+            `end`. Each is None, a `datetime`, a `date` or ISO 8601 text, in UTC unless it has a zone.
         batch_size: The number of records in every batch except the last.
         features: A glob or a list of globs that selects features. The default is all of them.
         label: The name of the feature to use as the label. Records whose label is null are skipped.

@@ -84,6 +84,7 @@ class Reason(StrEnum):
     OVER_LIMIT = "over-limit"
     INCOMPLETE_CHUNKS = "incomplete-chunks"
     OTHER_TYPE = "other-type"
+    FAILED_EXPRESSION = "failed-expression"
 
 
 class Fault(HeadraceError):

@@ -29,7 +29,7 @@ from headrace.text import counted
 
 _PARTITIONS = 3
 _OFFSETS = 100  # Enough for the pieces of the largest chunked message that the default limits allow.
-_SCHEMA_REASONS = (Reason.INCOMPATIBLE_SCHEMA, Reason.OTHER_TYPE)
+_WELL_FRAMED = (Reason.INCOMPATIBLE_SCHEMA, Reason.OTHER_TYPE, Reason.FAILED_EXPRESSION)
 
 
 def read_sample(
@@ -130,6 +130,7 @@ class TopicCheck:
                 # First, or a long table would push the warnings out of sight.
                 yield TopicSample(decoded.batch)
             yield from self._decoding_findings(decoded)
+            yield from self._step_findings(decoded)
         advice = sample_warnings(decoder, decoded.messages)
         for warning in [*decoder.warnings, *_dropped_fields(decoder), *advice]:
             yield Finding("warning", self._name, warning)
@@ -162,8 +163,8 @@ class TopicCheck:
                 f"decoded {sampled - len(faults):,} of {counted(sampled, 'sampled message')}",
             )
         else:
-            schemas_only = all(fault.reason in _SCHEMA_REASONS for fault in faults.values())
-            advice = "" if schemas_only else f" {likely_framing(messages, self._config)}"
+            is_well_framed = all(fault.reason in _WELL_FRAMED for fault in faults.values())
+            advice = "" if is_well_framed else f" {likely_framing(messages, self._config)}"
             yield Finding("failed", self._name, f"every sampled message is bad.{advice}")
         policy = ErrorPolicy(self._name, self._config)
         for reason in dict.fromkeys(fault.reason for fault in faults.values()):
@@ -171,6 +172,19 @@ class TopicCheck:
             place = f"partition {messages.partitions[first]}, offset {messages.offsets[first]}"
             text = f"{place}{f' and {len(others):,} more' if others else ''}: {faults[first]}"
             yield Finding("failed" if policy.action(reason) == "stop" else "warning", self._name, text)
+
+    def _step_findings(self, decoded: Decoded) -> Iterator[Finding]:
+        config, kept = self._config, len(decoded.batch)
+        if (config.where or config.sample) and (rows := kept + sum(map(len, decoded.dropped.values()))):
+            dropped = " and ".join(f"`{step}` drops {len(each):,}" for step, each in decoded.dropped.items())
+            text = f"keeps {kept:,} of {counted(rows, 'sampled row')} ({kept / rows:.0%})"
+            yield Finding("ok" if kept else "warning", self._name, text + (dropped and f": {dropped}"))
+        if fallbacks := len(decoded.fallback_times_ms()):
+            text = (
+                f"time: in {fallbacks:,} of {counted(kept, 'sampled row')}, {config.time} is null, or is "
+                "before 1971 or after 2199, so they would take Kafka's time"
+            )
+            yield Finding("failed" if fallbacks == kept else "warning", self._name, text)
 
 
 def decode_with_extensions(decoder: TopicDecoder, sample: Messages) -> Decoded:

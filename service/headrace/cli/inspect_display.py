@@ -46,6 +46,7 @@ def show_report(report: DatasetReport) -> None:
         f"Splits, by {report.split_by}": table(_splits(report)),
         "Partitions": table(_partitions(report)),
         "Schema versions": table(_versions(report)),
+        "Row steps": table(_steps(report)),
         "Features": table(_features(report, width, heights)),
         "Sample rows": _samples(report.samples, width),
         "Dead letters": table(_dead_letters(report)),
@@ -66,7 +67,13 @@ def _overview(report: DatasetReport) -> Iterator[str]:
     folders = "" if report.folders == "none" else f", in folders by {report.folders}"
     yield f"{counted(report.records, 'record')} in {counted(report.shards, 'shard')} ({stored}){folders}"
     if report.first_time and report.last_time:
-        yield f"From {report.first_time:%Y-%m-%d %H:%M:%S} to {report.last_time:%Y-%m-%d %H:%M:%S} UTC"
+        by = f", by {report.time}" if report.time else ""
+        yield f"From {report.first_time:%Y-%m-%d %H:%M:%S} to {report.last_time:%Y-%m-%d %H:%M:%S} UTC{by}"
+    if report.time_fallbacks:
+        yield f"{counted(report.time_fallbacks, 'record')} took Kafka's time, for want of a usable one"
+    if report.dropped_rows:
+        dropped = (f"{counted(count, 'row')} by `{step}`" for step, count in report.dropped_rows.items())
+        yield f"Dropped: {', '.join(dropped)}"
     if report.expired_shards:
         yield f"Left out: {counted(report.expired_shards, 'expired shard')}"
     if not report.versions:
@@ -118,9 +125,20 @@ def _versions(report: DatasetReport) -> list[Row]:
             "added": _abbreviated_list(each.added),
             "made nullable": _abbreviated_list(each.made_nullable),
             "removed": _abbreviated_list(each.removed),
+            "steps": ", ".join(each.steps),
         }
         for each in report.versions
     ]
+
+
+def _steps(report: DatasetReport) -> list[Row]:
+    """Those of the newest version."""
+    steps = report.versions[-1].steps if report.versions else {}
+    settings = {f"features.add.{name}": sql for name, sql in steps.get("add", {}).items()}
+    settings |= {"where": steps.get("where")} | {
+        f"sample.{key}": each for key, each in steps.get("sample", {}).items()
+    }
+    return [{"key": key, "value": " ".join(str(each).split())} for key, each in settings.items() if each]
 
 
 def _abbreviated_list(names: Sequence[str]) -> str:

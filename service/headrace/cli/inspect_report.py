@@ -22,6 +22,7 @@ from headrace.shards.log.entry import DeadLetterFile, Shard
 from headrace.shards.log.summary import Summary
 from headrace.shards.reader import DatasetReader
 from headrace.shards.statistics import read_statistics
+from headrace.steps.row_steps import DROPPING_STEPS
 
 VERSION = 1
 
@@ -61,6 +62,7 @@ class VersionTotals(msgspec.Struct):
     writer_schemas: list[str]
     removed: list[str]
     made_nullable: list[str]
+    steps: dict[str, Any]
 
 
 class DeadLetterExample(msgspec.Struct):
@@ -86,6 +88,9 @@ class DatasetReport(Totals):
     compression: str
     folders: str
     expired_shards: int
+    dropped_rows: dict[str, int]
+    time: str | None
+    time_fallbacks: int
     split_by: str | None
     splits: list[SplitTotals]
     partitions: list[PartitionTotals]
@@ -117,6 +122,9 @@ def build_report(dataset: Dataset) -> DatasetReport:
         compression=dataset.compression,
         folders=dataset.folders,
         expired_shards=len(logged) - len(shards),
+        dropped_rows=_dropped_rows(dataset),
+        time=dataset.versions[dataset.position.features_version].steps.get("time"),
+        time_fallbacks=sum(shard.fallback_rows for shard in shards),
         split_by=dataset.splits.by if dataset.splits else None,
         splits=[
             SplitTotals(
@@ -132,6 +140,13 @@ def build_report(dataset: Dataset) -> DatasetReport:
         problems=list(dict.fromkeys(problems)),
         **_totals(shards),
     )
+
+
+def _dropped_rows(dataset: Dataset) -> dict[str, int]:
+    logs = dataset.partitions.values()
+    return {
+        step: count for step in DROPPING_STEPS if (count := sum(log.skipped.get(step, 0) for log in logs))
+    }
 
 
 def _totals(shards: Sequence[Shard]) -> dict[str, Any]:
@@ -183,6 +198,7 @@ def _versions(dataset: Dataset, shards: list[Shard]) -> list[VersionTotals]:
                 writer_schemas=sorted(ids, key=lambda each: (len(each), each)),
                 removed=_values_only_in(previous, features),
                 made_nullable=_with_more_masks(features, previous),
+                steps=file.steps,
             )
         )
         previous = features

@@ -130,7 +130,22 @@ class KeyConfig(Section):
         return self
 
 
-class TopicConfig(Section):
+class RowSettings(Section):
+    """What becomes of rows once they are decoded."""
+
+    features: FeaturesConfig = FeaturesConfig()
+    time: Name | None = None
+    where: Expression | None = None
+    sample: SampleConfig | None = None
+    splits: SplitsConfig | None = None
+    folders: Literal["none", "day", "hour"] = "none"
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.features.add or self.where or self.sample or self.time)
+
+
+class TopicConfig(RowSettings):
     part: ClassVar[str] = "value"
     """What subjects and headers call the part of a message that these settings decode."""
 
@@ -149,12 +164,6 @@ class TopicConfig(Section):
     on_schema_error: Literal["stop", "dead-letter"] = "stop"
     other_types: Literal["skip", "dead-letter"] | None = None
     on_data_loss: Literal["stop", "continue"] = "stop"
-    features: FeaturesConfig = FeaturesConfig()
-    time: Name | None = None
-    where: Expression | None = None
-    sample: SampleConfig | None = None
-    splits: SplitsConfig | None = None
-    folders: Literal["none", "day", "hour"] = "none"
     limits: Limits = Limits()
     chunks: ChunksConfig = ChunksConfig()
 

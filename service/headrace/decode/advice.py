@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from headrace.decode.envelope.advice import envelope_warnings
 from headrace.decode.topic import TopicDecoder
 from headrace.features.feature import DType, Feature, FeatureSet, ReaderSchema
+from headrace.features.select import ADDED_PREFIX, WEIGHT, is_from_steps
 from headrace.messages import Messages
 from headrace.text import printable
 
@@ -54,7 +55,8 @@ def _number_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str]
         feature.name
         for feature in features
         if feature.dtype == DType.FLOAT32
-        and not (feature.source in overrides and overrides[feature.source].dtype)
+        and feature != WEIGHT
+        and not (_setting_name(feature) in overrides and overrides[_setting_name(feature)].dtype)
     }
     wide = FeatureSet(
         replace(each, dtype=DType.FLOAT64) if each.name in narrowed else each for each in features
@@ -68,8 +70,13 @@ def _number_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str]
                 f"{{{feature.source}: {{dtype: float64}}}}}}`"
             )
         if feature.name in narrowed:
+            is_json = decoder.config.format == "json" and not is_from_steps(feature)
             values = batch.cells(feature.name)[~batch.nulls(feature)]
-            yield from _rounding_warnings(feature, values, is_json=decoder.config.format == "json")
+            yield from _rounding_warnings(feature, values, is_json=is_json)
+
+
+def _setting_name(feature: Feature) -> str:
+    return feature.source.removeprefix(ADDED_PREFIX)
 
 
 def _rounding_warnings(feature: Feature, values: NDArray[Any], is_json: bool) -> Iterator[str]:
@@ -83,7 +90,8 @@ def _rounding_warnings(feature: Feature, values: NDArray[Any], is_json: bool) ->
     elif error := visible_error(values) or float(np.abs(whole.astype(np.float32) - whole).max(initial=0)):
         yield (
             f"float32 moves {feature.name} by up to {error:.3g}. To keep it exact, set "
-            f"`features: {{overrides: {{{feature.source}: {{dtype: float64}}}}}}`, or `doubles: float64`"
+            f"`features: {{overrides: {{{_setting_name(feature)}: {{dtype: float64}}}}}}`, "
+            "or `doubles: float64`"
         )
 
 

@@ -30,7 +30,10 @@ from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.evolve import extend, with_defaults
 from headrace.features.feature import TEXT_KEY, Feature, FeatureSet, LogicalType, ReaderSchema, SchemaText
 from headrace.features.select import (
+    ADDED_PREFIX,
+    WEIGHT,
     is_from_kafka,
+    is_from_steps,
     key_features,
     left_out,
     select_features,
@@ -38,8 +41,7 @@ from headrace.features.select import (
     without_names,
 )
 from headrace.messages import NO_MESSAGES, Messages
-
-Decoder = BatchDecoder | KeyedDecoder
+from headrace.steps.row_steps import BoundSteps, RowSteps, StepRunner
 
 _MOST_CANDIDATES = 32
 _NO_KEY = Fault(
@@ -53,6 +55,20 @@ class SchemaOutgrown(Exception):
 
     def __init__(self, proposed: ReaderSchema) -> None:
         self.proposed = proposed
+
+
+class SteppedDecoder:
+    """As the decoder that it wraps, and then runs the row steps."""
+
+    def __init__(self, decoder: BatchDecoder | KeyedDecoder, steps: StepRunner) -> None:
+        self._decoder, self._steps = decoder, steps
+        self.layout, self.writers = steps.layout, decoder.writers
+
+    def decode(self, messages: Messages) -> Decoded:
+        return self._steps.run(self._decoder.decode(messages))
+
+
+Decoder = BatchDecoder | KeyedDecoder | SteppedDecoder
 
 
 class TopicDecoder:
@@ -83,6 +99,8 @@ class TopicDecoder:
         )
         self._keys = keys[0] if keys else None
         self._has_text_key = config.key is not None and config.key.format == "string"
+        with self._errors_of_settings():
+            self.steps = RowSteps(config, topic)
         self._decoder: Decoder | None = None
         self._candidates: LRUCache[tuple[str, SchemaSource], tuple[ReaderSchema, Decoder] | Fault] = LRUCache(
             _MOST_CANDIDATES
@@ -150,12 +168,13 @@ class TopicDecoder:
 
     def left_out(self, schema: ReaderSchema) -> list[str]:
         """The features that the schema gives only when asked, and that nobody has asked for."""
-        available, config = _available(*self._load(schema)), self.config.features
+        config = self.steps.input_settings(available := _available(*self._load(schema)))
         return left_out(available, schema.features, without_names(config, unmatched(available, config)))
 
     def unmatched(self, schema: ReaderSchema) -> list[str]:
         """The names and globs in the settings that await their fields."""
-        return unmatched(_available(*self._load(schema)), self.config.features)
+        available = _available(*self._load(schema))
+        return unmatched(available, self.steps.input_settings(available))
 
     def adopt(self, reader: ReaderSchema) -> None:
         if reader != self.reader:
@@ -167,10 +186,13 @@ class TopicDecoder:
 
     def batch_decoder(self, schema: ReaderSchema) -> Decoder:
         value, key = self._load(schema)
-        values = partial(BatchDecoder, self._values.origin, value.reader, lenient=self._is_lenient(value))
-        if self._keys is None or key is None:
-            return values(schema.features)
-        return KeyedDecoder(self._keys.origin, key.reader, schema.features, self._is_lenient(key), values)
+        if not (self.config.has_steps or any(map(is_from_steps, schema.features))):
+            return self._decoder_of(schema.features, value, key)
+        steps = StepRunner(self.bound_steps(schema), schema.features)
+        return SteppedDecoder(self._decoder_of(steps.inputs, value, key), steps)
+
+    def bound_steps(self, schema: ReaderSchema) -> BoundSteps:
+        return self._bind(_available(*self._load(schema)), schema)
 
     def decode(self, messages: Messages) -> Decoded:
         """Covers at least the first message. It stops at a great size, `most_lookups` or an extension."""
@@ -184,6 +206,21 @@ class TopicDecoder:
             renamed: dict[Fault, Fault] = {each: Fault(Reason.OTHER_TYPE, each.detail) for each in others}
             decoded.faults = {index: renamed.get(fault, fault) for index, fault in decoded.faults.items()}
         return decoded
+
+    def _decoder_of(
+        self, features: FeatureSet, value: Choice, key: Choice | None
+    ) -> BatchDecoder | KeyedDecoder:
+        values = partial(BatchDecoder, self._values.origin, value.reader, lenient=self._is_lenient(value))
+        if self._keys is None or key is None:
+            return values(features)
+        return KeyedDecoder(self._keys.origin, key.reader, features, self._is_lenient(key), values)
+
+    @contextmanager
+    def _errors_of_settings(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            raise ConfigError(f"topics.{self.topic}.{error}") from None
 
     @contextmanager
     def _one_wait_for(self, messages: Messages | None) -> Iterator[None]:
@@ -207,8 +244,7 @@ class TopicDecoder:
     def _describe(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> ReaderSchema:
         config, available = self.config, _available(value, key)
         had = pinned.features if pinned else FeatureSet(())
-        units = available.time_units | (pinned.time_units if pinned else {})
-        features = self._select(available, pinned).with_time_units(units)
+        units, features = _time_units(available, pinned), self._bind(available, pinned).features
         if pinned and any(name not in had for name in features.names):
             existing = {feature.source for feature in features if feature.name in had}
             features = with_defaults(features, _defaults(value, key, features, existing), had)
@@ -221,7 +257,8 @@ class TopicDecoder:
         excluded = frozenset(
             each.name
             for each in had
-            if each.source not in selected and (each.source in available or is_from_kafka(each))
+            if each.source not in selected
+            and (each.source in available or is_from_kafka(each) or is_from_steps(each))
         )
         key_text = TEXT_KEY if self._has_text_key else None
         if self._keys and key:
@@ -237,18 +274,20 @@ class TopicDecoder:
             units,
         )
 
-    def _select(self, available: FeatureSet, pinned: ReaderSchema | None) -> FeatureSet:
-        """Once a dataset evolves, the settings may name fields that are yet to come."""
-        config = self.config.features
+    def _bind(self, available: FeatureSet, pinned: ReaderSchema | None) -> BoundSteps:
+        """Choose the features. Once a dataset evolves, the settings may name fields that are yet to come."""
+        config = self.steps.input_settings(available)
         if self.config.evolve and pinned:
             config = without_names(config, unmatched(available, config))
         opted_in = (
             available if self.config.evolve else {each.source for each in (pinned.features if pinned else ())}
         )
-        try:
-            return select_features(available, config, opted_in, self._has_text_key)
-        except ConfigError as error:
-            raise ConfigError(f"topics.{self.topic}.{error}") from None
+        with self._errors_of_settings():
+            selected = select_features(available, config, opted_in, self._has_text_key, self.steps.used_names)
+            selected = selected.with_time_units(_time_units(available, pinned))
+            return self.steps.bind(
+                available, selected, has_weight=bool(pinned and WEIGHT in list(pinned.features))
+            )
 
     def _up_to_extension(self, decoder: Decoder, decoded: Decoded) -> Decoded:
         """Stop before the first message that needs an extension, or raise SchemaOutgrown if it is the first.
@@ -327,6 +366,12 @@ class TopicDecoder:
 def _available(value: Choice, key: Choice | None) -> FeatureSet:
     features = value.reader.features
     return FeatureSet([*features, *key_features(key.reader.features)]) if key else features
+
+
+def _time_units(available: FeatureSet, pinned: ReaderSchema | None) -> dict[str, LogicalType]:
+    """An added feature has the unit that its expression gives."""
+    units = available.time_units | (pinned.time_units if pinned else {})
+    return {source: unit for source, unit in units.items() if not source.startswith(ADDED_PREFIX)}
 
 
 def _defaults(value: Choice, key: Choice | None, features: FeatureSet, existing: set[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ Nothing is lost, so that a Parquet shard can give the Batch back. Importing this
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,15 +69,15 @@ def masks_by_depth(feature: Feature) -> list[str | None]:
     return [*(level.mask for level in feature.levels), feature.mask]
 
 
-def column_features(features: Iterable[Feature], label: str | None = None) -> list[Feature]:
-    """All but the masks that another column shows as its nulls. A label stays even if it is such a mask.
+def column_features(features: Iterable[Feature], kept: Container[str] = ()) -> list[Feature]:
+    """All but the masks that another column shows as its nulls. Those in `kept` stay even so.
 
     The mask of a record whose fields are all nullable stays, or it would look like a record of nulls.
     """
     columns: list[Feature] = []
     shown: set[str | None] = set()
     for feature in reversed(list(features)):  # A mask comes before all that it covers.
-        if feature.name not in shown or feature.name == label:
+        if feature.name not in shown or feature.name in kept:
             columns.append(feature)
             shown.update(masks_by_depth(feature))
     return columns[::-1]
@@ -107,9 +107,9 @@ class _Lists(NamedTuple):
 class ArrowConverter:
     """Converts batches that hold at least these features and the masks around them."""
 
-    def __init__(self, features: Iterable[Feature], source: str, label: str | None = None) -> None:
+    def __init__(self, features: Iterable[Feature], source: str, kept: Container[str] = ()) -> None:
         """`source` starts a warning, to say whose data it is about."""
-        self.columns = column_features(features, label)
+        self.columns = column_features(features, kept)
         self.schema = pa.schema([(each.name, column_type(each)) for each in self.columns])
         self._types = [value_type(each) for each in self.columns]
         self._source = source

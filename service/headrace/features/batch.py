@@ -1,7 +1,7 @@
 """The one in-memory form of decoded messages: a Batch, its layout, and where its rows came from."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -26,7 +26,7 @@ from headrace.kernels.columns import (
     WORD,
 )
 from headrace.kernels.jit import Bytes, Ints
-from headrace.messages import Messages
+from headrace.messages import NO_TIMESTAMP, Messages
 
 SPAN_TYPE = np.dtype((np.int64, 2))
 
@@ -232,3 +232,21 @@ class Decoded:
     """The writer schemas in this batch: a registry id, a GUID or a fingerprint."""
     message_schemas: Ints
     """For each good message, its index into `schema_ids`."""
+    dropped: Mapping[str, Ints] = field(default_factory=dict)
+    """By row step, the index of the message of each row that it has dropped, in order."""
+    own_times_ms: Ints | None = None
+    """Under `time`, each row's. It is NO_TIMESTAMP where the feature is null or absurd."""
+
+    def times_ms(self, rows: Ints | slice = slice(None)) -> Ints:
+        """The rows' own times, or else those of their messages."""
+        kafka_ms = self.messages.timestamps_ms[self.row_messages[rows]]
+        if self.own_times_ms is None:
+            return kafka_ms
+        return np.where(self.own_times_ms[rows] == NO_TIMESTAMP, kafka_ms, self.own_times_ms[rows])
+
+    def fallback_times_ms(self, rows: Ints | slice = slice(None)) -> Ints:
+        """Kafka's times, for those of the rows that `time` gives none."""
+        if self.own_times_ms is None:
+            return np.empty(0, np.int64)
+        lacking = np.flatnonzero(self.own_times_ms[rows] == NO_TIMESTAMP)
+        return self.messages.timestamps_ms[self.row_messages[rows][lacking]]

@@ -90,6 +90,8 @@ class Feature:
     """The first release did not give it, so a dataset has it only if asked. It is not stored."""
     unsigned: bool = field(default=False, compare=False)
     """A uint64, whose upper half is stored as negative. It is not stored."""
+    hidden: bool = field(default=False, compare=False)
+    """The settings leave it out, and it is decoded only for a row step. No dataset has such a feature."""
 
     def with_logical_type(self, logical_type: LogicalType | None) -> Self:
         """A number that an override has made a float stands for nothing else."""
@@ -127,7 +129,7 @@ class Feature:
         return self.dtype + (f"[{sizes}]" if sizes else "") + (" or null" if self.nullable else "")
 
 
-_NOT_STORED = dict.fromkeys(("logical_type", "float_unit", "opt_in", "unsigned"))
+_NOT_STORED = dict.fromkeys(("logical_type", "float_unit", "opt_in", "unsigned", "hidden"))
 
 
 class FeatureSet:

@@ -18,6 +18,9 @@ from headrace.text import counted, did_you_mean
 METADATA_PREFIX = "kafka-"
 METADATA_TYPES = {f"{METADATA_PREFIX}timestamp": LogicalType.TIMESTAMP_MILLIS}
 KEY_PREFIX, HEADER_PREFIX = f"{METADATA_PREFIX}key.", f"{METADATA_PREFIX}header."
+ADDED_PREFIX = "features.add."
+"""Of the source of each feature that an expression adds."""
+WEIGHT = Feature("sample-weight", "sample.keep", DType.FLOAT32, default=1.0)
 
 _KEY = FieldPath(f"{METADATA_PREFIX}key")
 KEY_MASK = _KEY.mask_feature()
@@ -27,6 +30,10 @@ _METADATA = (*(METADATA_PREFIX + name for name in get_args(MetadataName)), KEY_M
 def is_from_kafka(feature: Feature) -> bool:
     """Whether it comes from a message's metadata, key or headers."""
     return feature.source in _METADATA or feature.source.startswith((KEY_PREFIX, HEADER_PREFIX))
+
+
+def is_from_steps(feature: Feature) -> bool:
+    return feature.source.startswith(ADDED_PREFIX) or feature == WEIGHT
 
 
 def is_text_from_kafka(feature: Feature, has_text_key: bool) -> bool:
@@ -51,18 +58,24 @@ def key_features(available: FeatureSet) -> FeatureSet:
 
 
 def select_features(
-    available: FeatureSet, config: FeaturesConfig, opted_in: Container[str] = (), has_text_key: bool = False
+    available: FeatureSet,
+    config: FeaturesConfig,
+    opted_in: Container[str] = (),
+    has_text_key: bool = False,
+    for_steps: Container[str] = (),
 ) -> FeatureSet:
     """Return a dataset's features. They have the types of an Example, except that masks are booleans.
 
-    Of the `opt_in` features, it takes those in `opted_in` and those that `include` names.
+    Of the `opt_in` features, it takes those in `opted_in` and those that `include` names. Those that it
+    would leave out, and whose names in lower case are in `for_steps`, it takes as `hidden` ones.
     """
     unwanted = _opt_in_masks(available) - _asked_for(available, config.include)
     available = _without_masks(available, {name for name in unwanted if name not in opted_in})
     included = _included(available, config.include, config.exclude, opted_in)
     kept = list(dict.fromkeys([*included, *_metadata_features(config, has_text_key)]))
-    if config.exclude and not kept:
+    if config.exclude and not kept and not config.add:
         raise ConfigError("features.exclude: it leaves no feature")
+    kept += _hidden(available, kept, config, for_steps)
     names = [feature.name for feature in kept]
     for name in config.overrides:
         if name not in names:
@@ -74,6 +87,14 @@ def select_features(
         )
     except SchemaError as clash:
         raise ConfigError(f"features: {clash}") from None
+
+
+def _hidden(
+    available: FeatureSet, kept: Sequence[Feature], config: FeaturesConfig, for_steps: Container[str]
+) -> list[Feature]:
+    names, renamed = {each.name for each in kept}, {each.name for each in config.overrides.values()}
+    used = (name for name in available.names if name.lower() in for_steps and name not in renamed)
+    return [replace(each, hidden=True) for each in available.subset(used) if each.name not in names]
 
 
 def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str]:

@@ -22,7 +22,9 @@ _POINT_BITS = 53
 class HashShares:
     """`edges` are the fractions at which one share ends and the next begins. `key` is the setting of `by`."""
 
-    def __init__(self, key: str, by: str, features: FeatureSet, edges: Iterable[float], prefix: bytes) -> None:
+    def __init__(
+        self, key: str, by: str, features: FeatureSet, edges: Iterable[float], prefix: bytes
+    ) -> None:
         self._by, self._prefix = by, as_bytes(prefix)
         self._feature = None if by in (BY_KEY, BY_OFFSET) else _identifier(features, by, key)
         self._edges = np.ceil(np.array(list(edges)) * 2**_POINT_BITS).astype(np.int64)

@@ -26,7 +26,7 @@ def record_batch_reader(reader: Reader) -> Any:
         for each in typed_features(reader.schema)
         if each.name in selected
     ]
-    converter = ArrowConverter(features, "to_arrow", label.name if label else None)
+    converter = ArrowConverter(features, "to_arrow", kept=[label.name] if label else [])
     schema = converter.schema
     if label and vocabulary:
         index = schema.get_field_index(label.name)

@@ -194,6 +194,8 @@ def write_output(target: OffsetRange, output: Output, start: int, policy: ErrorP
         target.write_dead_letters(dead_letters)
     if output.decoded:
         target.count_skipped("tombstones", int(messages.is_tombstone.sum()))
+        for step, dropped in output.decoded.dropped.items():
+            target.count_skipped(step, int(dropped.searchsorted(stop) - dropped.searchsorted(start)))
     if messages:
         target.advance(messages.next_offset)
     if stop == len(output.messages):

@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from headrace.errors import Reason, ServiceName
 from headrace.monitor.state import Rebalance, ServiceState, Stage
+from headrace.steps.row_steps import DROPPING_STEPS
 from headrace.text import printable
 
 MAX_FEATURES_PER_TOPIC = 200
@@ -26,8 +27,9 @@ _MESSAGES_BUCKETS = (1, 3, 10, 30, 100, 300, 1000, 3000, 10000)
 _TOPIC_METRICS = (
     ("read_messages_total", "messages", "Messages read from Kafka."),
     ("read_bytes_total", "message_bytes", "Bytes of message values read from Kafka."),
-    ("decoded_records_total", "records", "Records decoded from messages."),
+    ("decoded_records_total", "records", "Records decoded from messages, and kept by the row steps."),
     ("tombstones_total", "tombstones", "Messages skipped because their value is null."),
+    ("time_fallbacks_total", "time_fallbacks", "Rows that took Kafka's time, since their own was unusable."),
     ("lost_offsets_total", "lost_offsets", "Offsets that Kafka deleted before they were read."),
     ("truncations_total", "truncations", "Times that reading went on past a truncation of Kafka's log."),
     ("topic_stopped", "is_stopped", "1 once the topic has stopped. The other topics go on."),
@@ -122,6 +124,10 @@ class _StateCollector(Collector):
         )
         bad = {(key, why): topic.bad_messages[why] for key, topic in topics.items() for why in Reason}
         yield _family("bad_messages_total", "Messages dead-lettered or skipped.", ["topic", "reason"], bad)
+        dropped = {
+            (key, step): topic.dropped_rows[step] for key, topic in topics.items() for step in DROPPING_STEPS
+        }
+        yield _family("dropped_rows_total", "Rows that a row step left out.", ["topic", "step"], dropped)
 
     def _partitions(self) -> Iterator[Metric]:
         partitions = {

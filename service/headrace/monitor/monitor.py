@@ -55,6 +55,8 @@ class TopicMonitor:
         state.message_bytes += decoded.messages.value_bytes
         state.records += len(decoded.row_messages)
         state.tombstones += int(decoded.messages.is_tombstone.sum())
+        state.dropped_rows.update({step: len(rows) for step, rows in decoded.dropped.items()})
+        state.time_fallbacks += len(decoded.fallback_times_ms())
         self._batch_messages.observe(len(decoded.messages))
         if self._recent and len(decoded.row_messages):
             features, statistics = self._recent

@@ -94,6 +94,9 @@ class TopicState:
     message_bytes: int = 0
     records: int = 0
     tombstones: int = 0
+    dropped_rows: Counter[str] = field(default_factory=Counter)
+    """By row step."""
+    time_fallbacks: int = 0
     bad_messages: Counter[Reason] = field(default_factory=Counter)
     lost_offsets: int = 0
     truncations: int = 0

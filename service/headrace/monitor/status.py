@@ -32,6 +32,7 @@ _MIN_TREND_SECONDS = 5
 _TOLERATED_LAG_SECONDS = 5
 _TOLERATED_LAG_MESSAGES = 1000
 _TOLERATED_BAD_SHARE = 0.01
+_TOLERATED_FALLBACK_SHARE = 0.01
 _FIELDS_SHOWN = 5
 
 _SERVICE_NAMES: dict[ServiceName, str] = {
@@ -85,6 +86,8 @@ def _describe_topic(name: str, topic: TopicState) -> dict[str, Any]:
         ],
         "messages": topic.messages,
         "tombstones": topic.tombstones,
+        "records": topic.records,
+        "steps": _describe_steps(topic),
         "committed_records": topic.committed_records,
         "committed_bytes": topic.committed_bytes,
         "committed_shards": topic.committed_shards,
@@ -110,6 +113,17 @@ def _describe_topic(name: str, topic: TopicState) -> dict[str, Any]:
             for event in reversed(topic.recent_bad.copy())
         ],
     }
+
+
+def _describe_steps(topic: TopicState) -> list[dict[str, Any]]:
+    """Without the expressions, which may name people."""
+    config, dropped = topic.config, topic.dropped_rows
+    steps = [
+        (config.where, "where", "rows dropped", dropped["where"]),
+        (config.sample, "sample", "rows dropped", dropped["sample"]),
+        (config.time, "time", "rows that took Kafka's time", topic.time_fallbacks),
+    ]
+    return [{"name": name, "outcome": outcome, "rows": rows} for used, name, outcome, rows in steps if used]
 
 
 def _describe_problem(problem: Problem, config: Config) -> dict[str, str]:
@@ -241,6 +255,12 @@ def _topic_problems(name: str, topic: TopicState) -> Iterator[Problem]:
             "records the gap. Raise the topic's retention."
         )
         yield Problem("warning", f"{name} has a gap", advice)
+    if topic.time_fallbacks > topic.records * _TOLERATED_FALLBACK_SHARE:
+        advice = (
+            f"In {counted(topic.time_fallbacks, 'row')}, {config.time} is null, or is before 1971 or after "
+            "2199, so they took Kafka's time. Check the producer's clock, and the unit that it writes."
+        )
+        yield Problem("notice", f"Rows of {name} lack a time", advice)
     if unreadable := [writer for writer in topic.writers if writer.problem]:
         outcome = "stop the topic" if config.on_schema_error == "stop" else "go to dead letters"
         advice = f"Messages written with it {outcome}. Fix the producer's schema, or the topic's `schema`."

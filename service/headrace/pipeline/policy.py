@@ -111,7 +111,7 @@ class StartupGuard:
         else:
             finding = f"the first {count:,} messages are bad"
         partition, offset, fault = next(iter(self._sample))
-        return HeadraceError(
-            f"{self._topic}: {finding}. Partition {partition}, offset {offset}: {printable(str(fault))}. "
-            f"{likely_framing(self._sample.messages, self._config)}"
-        )
+        is_decoded = fault.reason == Reason.FAILED_EXPRESSION
+        advice = "" if is_decoded else f". {likely_framing(self._sample.messages, self._config)}"
+        example = f"Partition {partition}, offset {offset}: {printable(str(fault))}"
+        return HeadraceError(f"{self._topic}: {finding}. {example}{advice}")

@@ -145,13 +145,13 @@ class Dataset:
 
     def statistics_of_each(self, shards: Iterable[Shard]) -> Iterator[Statistics]:
         """In the same order. It reads an entry for each, where `statistics` reads summaries."""
-
-        def packed(shard: Shard) -> msgspec.Raw:
-            entry = PartitionLog(self._store, shard.partition).entry(shard.seq)
-            return next(each.statistics for each in entry.shards if each.path == shard.path)
-
         with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-            yield from map(unpack_statistics, pool.map(packed, shards))
+            yield from (unpack_statistics(each.statistics) for each in pool.map(self.in_full, shards))
+
+    def in_full(self, shard: Shard) -> Shard:
+        """As its entry has it, with what summaries leave out."""
+        entry = PartitionLog(self._store, shard.partition).entry(shard.seq)
+        return next(each for each in entry.shards if each.path == shard.path)
 
     def local_path(self, file: File) -> str | None:
         path = self._store.local_path(file.path)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -12,7 +13,7 @@ from isal import isal_zlib
 from headrace.errors import DamagedFile
 from headrace.shards.dataset import read_history
 from headrace.shards.log import paths
-from headrace.shards.log.entry import Entry, File, Shard, lost_offsets, unpack_statistics
+from headrace.shards.log.entry import Entry, File, Shard, lost_offsets, unpack_statistics, unpack_times
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.log.summary import Summary, blocks_ending_at, outline
 from headrace.shards.stores.store import Store
@@ -121,6 +122,7 @@ class _Verifier:
         if entry.shards and all(each.number != entry.features_version for each in self._history.versions):
             yield f"names features version {entry.features_version}, which the dataset does not have"
         yield from dict.fromkeys(filter(None, map(self._statistics_problem, entry.shards)))
+        yield from dict.fromkeys(filter(None, map(self._times_problem, entry.shards)))
         if previous is None or previous.seq != entry.seq - 1:
             return
         start_moved = None not in (previous.start_version, entry.start_version)
@@ -129,6 +131,12 @@ class _Verifier:
             yield f"starts at offset {start}, and the one before ends at {previous.next_offset}"
         if previous.topic_id and entry.topic_id != previous.topic_id:
             yield "has another topic id than the one before"
+
+    def _times_problem(self, shard: Shard) -> str | None:
+        with suppress(DamagedFile):
+            if len(unpack_times(shard.fallback_times)) == shard.fallback_rows:
+                return None
+        return "has damaged times"
 
     def _statistics_problem(self, shard: Shard) -> str | None:
         try:

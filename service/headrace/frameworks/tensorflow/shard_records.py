@@ -91,7 +91,8 @@ class RecordUpgrade(NamedTuple):
 def record_upgrades(chosen: StoredRows) -> dict[int, RecordUpgrade] | None:
     """By version, for those that need one. None if TensorFlow's own ops cannot give the chosen features."""
     stored = chosen.stored
-    if stored.format != "tfrecord":
+    cut = filter(chosen.filter.cuts, chosen.shards)
+    if stored.format != "tfrecord" or not all(map(chosen.filter.times.are_kafkas, cut)):
         return None
     keys = stored_features(stored.features, [*chosen.selection.names, *chosen.filter.names])
     wanted, upgrades = stored.features.subset(each.name for each in keys), {}
@@ -124,7 +125,7 @@ class ShardRecords:
     def __init__(self, chosen: StoredRows, upgrades: dict[int, RecordUpgrade]) -> None:
         stored, shards, self._filter = chosen.stored, chosen.shards, chosen.filter
         self._stored, self._files = stored, ShardFiles(stored, shards)
-        self._label_mask, self._timestamp = self._filter.label_mask, self._filter.timestamp
+        self._label_mask, self._timestamp = self._filter.label_mask, self._filter.times.kafka_name
         self._time_range = self._filter.time_range if any(map(self._filter.cuts, shards)) else None
         self._upgrades = upgrades
         records = sum(each.count for each in shards)

@@ -105,6 +105,17 @@ function featuresCard({ features, feature_count, features_version }) {
   return card("Features", list, `${whole(feature_count)} in version ${features_version}`);
 }
 
+function stepsCard({ steps, records }) {
+  if (!steps.length) return null;
+  const all = records + sum(steps, (each) => (each.name === "time" ? 0 : each.rows));
+  const body = table(steps, "", [
+    ["Step", "brief", (each) => element("code", each.name)],
+    ["Outcome", "rest", (each) => each.outcome],
+    ["Rows", "number", (each) => whole(each.rows)],
+  ]);
+  return card("Row steps", body, `${whole(records)} of ${counted(all, "row")} kept`);
+}
+
 function shardsCard(topic, when) {
   const body = table(topic.recent_shards, "None yet. A shard is committed when it is big or old enough.", [
     ["Path", "rest", (each) => element("code", each.path)],
@@ -137,7 +148,7 @@ function topicSection(topic, status) {
     element("div.heading", element("h2", topic.name), element("span.muted", about), place),
     element(
       "div.pair",
-      element("div.stack", partitionsCard(topic), shardsCard(topic, when)),
+      element("div.stack", partitionsCard(topic), stepsCard(topic), shardsCard(topic, when)),
       element("div.stack", featuresCard(topic), schemasCard(topic), badCard(topic, when)),
     ),
   );

@@ -29,7 +29,7 @@ from headrace.text import counted
 _DECIDING_SETTINGS: dict[str, Any] = {
     **dict.fromkeys(("format", "framing", "subject", "message_type", "apicurio", "envelope"), True),
     "avro_encoding": True,
-    "features": True,
+    **dict.fromkeys(("features", "where", "sample"), True),
     "splits": True,
     "key": {"format", "framing", "subject", "message_type"},
 }

@@ -5,18 +5,18 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from headrace.errors import ConfigError, HeadraceError
-from headrace.features.feature import FeatureSet
-from headrace.features.select import METADATA_PREFIX
 from headrace.readers import versioned
 from headrace.readers.options import Worker, as_datetime
 from headrace.readers.stored.topic_end import TopicEnd
 from headrace.shards.dataset import Dataset, LogPosition
 from headrace.shards.log.entry import Shard
+from headrace.shards.row_times import RowTimes
 from headrace.shards.stores.location import Location
 from headrace.text import counted
 
@@ -113,16 +113,6 @@ class ShardSlice(NamedTuple):
     take: int = _ALL_ROWS
 
 
-def timestamp_name(features: FeatureSet) -> str | None:
-    return next((each.name for each in features if each.source == f"{METADATA_PREFIX}timestamp"), None)
-
-
-def can_be_cut(stored: Dataset, shard: Shard) -> bool:
-    """Whether its rows have timestamps to read. Another shard is read whole or not at all."""
-    name = timestamp_name(stored.features)
-    return name is not None and name in stored.features_at(shard.features_version)
-
-
 class ShardQuery:
     """Opens a dataset, and chooses its shards by the `snapshot`, `since` and `between` options."""
 
@@ -167,11 +157,13 @@ class ShardQuery:
 
 def _in_time_range(stored: Dataset, shards: list[Shard], time_range: TimeRange) -> list[Shard]:
     shards = list(filter(time_range.overlaps, shards))
-    if not (cut := [shard for shard in shards if time_range.cuts(shard) and not can_be_cut(stored, shard)]):
+    cut = [shard for shard in shards if time_range.cuts(shard)]
+    if not (cut := cut and list(filterfalse(RowTimes(stored).are_stored, cut))):
         return shards
     logger.warning(
         "%s: `between` cuts through %s, and each goes whole to the side of its oldest message. "
-        "For an exact cut, use times on the edges of `folders`, or store `features.metadata: [timestamp]`",
+        "For an exact cut, use times on the edges of `folders`, or store `time` or "
+        "`features.metadata: [timestamp]`",
         stored.location,
         counted(len(cut), "shard"),
     )

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -19,12 +19,11 @@ from headrace.readers.stored.query import (
     ShardSlice,
     StoreOptions,
     TimeRange,
-    can_be_cut,
-    timestamp_name,
 )
 from headrace.shards.dataset import Dataset
 from headrace.shards.log.entry import Shard
 from headrace.shards.reader import DatasetReader
+from headrace.shards.row_times import RowTimes
 from headrace.shards.stores.location import Location
 from headrace.text import counted
 
@@ -40,14 +39,13 @@ class RowFilter:
     def __init__(self, stored: Dataset, label: Feature | None, time_range: TimeRange | None) -> None:
         self._stored = stored
         self.label_mask = label.row_mask if label else None
-        self.timestamp = timestamp_name(stored.features) if time_range else None
-        self.time_range = time_range if self.timestamp else None
-        self.names = [name for name in (self.label_mask, self.timestamp) if name]
+        self.times, self.time_range = RowTimes(stored), time_range
+        self.names = [*filter(None, [self.label_mask]), *(self.times.names if time_range else ())]
         self._read_counts: dict[str, int] = {}
         self._null_rows: dict[int, NullRows | None] = {}
 
     def cuts(self, shard: Shard) -> bool:
-        return self.time_range is not None and self.time_range.cuts(shard) and can_be_cut(self._stored, shard)
+        return self.time_range is not None and self.time_range.cuts(shard) and self.times.are_stored(shard)
 
     def reader(self, names: Iterable[str]) -> DatasetReader:
         """A reader for `read`, of the named features and of those that the filter needs."""
@@ -59,20 +57,23 @@ class RowFilter:
         is_filtered = (self.label_mask or self.cuts(shard)) and skip + take < shard.count
         unread, skip = (0, skip) if is_filtered else (skip, 0)
         with closing(reader.read(shard, unread)) as batches:
-            for batch in batches:
-                kept = self.kept_rows(shard, batch)
+            whole = ((batch, np.arange(len(batch))) for batch in batches)
+            for batch, kept in self.kept_rows(shard, batches) if is_filtered else whole:
                 rows, skip = kept[skip : skip + take], max(skip - len(kept), 0)
                 yield batch, rows
                 if not (take := take - len(rows)):
                     return
         raise DamagedFile(f"{self._stored.location}/{shard.path} has fewer labels than the log says")
 
-    def kept_rows(self, shard: Shard, batch: Batch) -> Ints:
-        is_kept = batch.cells(self.label_mask) if self.label_mask else None
-        if self.time_range and self.timestamp and self.cuts(shard):
-            times, (start_ms, end_ms) = batch.cells(self.timestamp), self.time_range
-            is_kept = (times >= start_ms) & (times < end_ms) & (True if is_kept is None else is_kept)
-        return np.arange(len(batch)) if is_kept is None else np.flatnonzero(is_kept)
+    def kept_rows(self, shard: Shard, batches: Iterable[Batch]) -> Iterator[Rows]:
+        """The batches are the shard's, from its first row."""
+        times_of = self.times.reader(shard) if self.cuts(shard) else None
+        for batch in batches:
+            is_kept = batch.cells(self.label_mask) if self.label_mask else np.ones(len(batch), np.bool_)
+            if self.time_range and times_of:
+                times_ms, (start_ms, end_ms) = times_of(batch), self.time_range
+                is_kept = is_kept & (times_ms >= start_ms) & (times_ms < end_ms)
+            yield batch, np.flatnonzero(is_kept)
 
     def count(self, shards: Sequence[Shard]) -> int:
         """Of all the shards together, for which the log's summaries serve."""
@@ -121,8 +122,8 @@ class RowFilter:
         if unread := [shard for shard in shards if shard.path not in self._read_counts]:
             reader = self.reader([])
             for shard in unread:
-                kept = (len(self.kept_rows(shard, batch)) for batch in reader.read(shard))
-                self._read_counts[shard.path] = sum(kept)
+                kept = self.kept_rows(shard, reader.read(shard))
+                self._read_counts[shard.path] = sum(len(rows) for _, rows in kept)
         return {shard.path: self._read_counts[shard.path] for shard in shards}
 
 

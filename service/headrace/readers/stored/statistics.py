@@ -31,7 +31,7 @@ def statistics(
         split: The name of the split to describe. The default is every record.
         snapshot: A value from `snapshot()`. Describes the dataset as it was then.
         since: A value from `snapshot()`. Describes only what was committed after it.
-        between: `(start, end)`, each a time or None, to choose rows by their Kafka timestamps.
+        between: `(start, end)`, each a time or None, to choose rows by their `time`, or else by Kafka's.
         options: The object store's settings, as in the config's `output.options`.
 
     Returns:
@@ -54,6 +54,6 @@ def statistics(
 
 def _of_kept_rows(reader: DatasetReader, rows: RowFilter, shard: Shard) -> Statistics:
     accumulator = Accumulator(reader.features)
-    for batch in reader.read(shard):
-        accumulator.add(batch, rows.kept_rows(shard, batch))
+    for batch, kept in rows.kept_rows(shard, reader.read(shard)):
+        accumulator.add(batch, kept)
     return accumulator.result()

@@ -1,15 +1,19 @@
 """One entry of a partition's log: a range of offsets, and the files that it became."""
 
+import gzip
 import re
+import zlib
 from collections.abc import Iterable
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
+import numpy as np
 
 from headrace.chunked.state import ChunkState
 from headrace.errors import DamagedFile
 from headrace.features.statistics.summary import Statistics
+from headrace.kernels.jit import Ints
 from headrace.shards.log.document import Document
 from headrace.sink import EpochSpans
 
@@ -35,7 +39,7 @@ class File(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Of the stored bytes, as zlib computes it."""
 
 
-class Shard(File, frozen=True, kw_only=True):
+class Shard(File, frozen=True, kw_only=True, omit_defaults=True):
     features_version: int
     split: str | None
     schema_ids: tuple[str, ...]
@@ -43,6 +47,13 @@ class Shard(File, frozen=True, kw_only=True):
     max_timestamp_ms: int | None
     statistics: msgspec.Raw = NO_STATISTICS
     """Left as JSON until it is asked for, since it is most of an entry."""
+    fallback_rows: int = 0
+    """Under `time`, the rows whose own is null or absurd."""
+    fallback_times: bytes = b""
+    """Kafka's times for those rows, which the shard may not hold. Summaries leave them out."""
+
+    def outline(self) -> Self:
+        return msgspec.structs.replace(self, statistics=NO_STATISTICS, fallback_times=b"")
 
 
 class DeadLetterFile(File, frozen=True, kw_only=True):
@@ -111,6 +122,18 @@ class Hint(NamedTuple):
 def lost_offsets(gaps: Iterable[tuple[int, int]]) -> int:
     """A gap that starts below 0 is from a broker's time-out that was taken for an offset."""
     return sum(max(end, 0) - max(first, 0) for first, end in gaps)
+
+
+def pack_times(times_ms: Ints, previous_ms: int = 0) -> bytes:
+    """The differences between them, as a gzip member. Further members may follow it."""
+    return gzip.compress(np.diff(times_ms, prepend=previous_ms).astype("<i8").tobytes(), mtime=0)
+
+
+def unpack_times(packed: bytes) -> Ints:
+    try:
+        return np.frombuffer(gzip.decompress(packed), "<i8").cumsum()
+    except (EOFError, OSError, ValueError, zlib.error):
+        raise DamagedFile("the log holds damaged times; `headrace verify` says where") from None
 
 
 def pack_statistics(statistics: Statistics) -> msgspec.Raw:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from headrace.shards.log.document import Document
 from headrace.shards.log.entry import (
-    NO_STATISTICS,
     DeadLetterFile,
     Entry,
     Shard,
@@ -53,7 +52,7 @@ class Summary(Document, frozen=True, kw_only=True):
             skipped=entry.skipped,
             gaps=entry.gaps,
             rewinds=() if entry.rewound_from is None else ((entry.rewound_from, entry.next_offset),),
-            shards=tuple(replace(shard, statistics=NO_STATISTICS) for shard in entry.shards),
+            shards=tuple(shard.outline() for shard in entry.shards),
             dead_letters=(entry.dead_letters,) if entry.dead_letters else (),
         )
 

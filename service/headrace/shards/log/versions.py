@@ -76,6 +76,16 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
         )
 
     @property
+    def steps(self) -> dict[str, Any]:
+        """The settings that change a row's values or time, or which rows there are, and not its features."""
+        features = self.settings.get("features", {})
+        fits = {name: each["fit"] for name, each in features.get("overrides", {}).items() if "fit" in each}
+        steps = {key: self.settings.get(key) for key in ("time", "where", "sample")}
+        return {
+            key: each for key, each in (steps | {"add": features.get("add"), "fit": fits}).items() if each
+        }
+
+    @property
     def splits_config(self) -> SplitsConfig | None:
         return SplitsConfig(by=self.splits.by, fractions=self.splits.fractions) if self.splits else None
 

@@ -12,16 +12,17 @@ from isal import isal_zlib
 
 from headrace.errors import Conflict, Reason
 from headrace.features.batch import Decoded
+from headrace.features.row_time import time_span
 from headrace.features.statistics.accumulator import Accumulator
 from headrace.kernels.jit import Ints
 from headrace.messages import BadMessages
 from headrace.shards.format import Buffer, ShardFormat
 from headrace.shards.log import paths
 from headrace.shards.log.dead_letter import encode_dead_letters
-from headrace.shards.log.entry import DeadLetterFile, Shard, pack_statistics
+from headrace.shards.log.entry import DeadLetterFile, Shard, pack_statistics, pack_times
 from headrace.shards.stores.local import disk_errors
 from headrace.shards.stores.store import Store
-from headrace.shards.writer.routing import Destination, time_span
+from headrace.shards.writer.routing import Destination
 
 _READ_WRITE_FOR_ALL = 0o666  # Less the umask, as for any file.
 _ENCODED_AT_ONCE_BYTES = 2**19  # Encoding makes several copies of each dead letter.
@@ -101,12 +102,15 @@ class OpenShard:
         self._count = 0
         self._schema_ids: set[str] = set()
         self._span_ms: tuple[int, ...] = ()
+        self._fallback_rows = self._last_fallback_ms = 0
+        self._fallback_times = bytearray()
         self._accumulator: Accumulator | None = None
 
     def count(self, decoded: Decoded, rows: Ints) -> None:
         """Take note of rows that went into the stream."""
         self._count += len(rows)
-        self._note_messages(decoded, decoded.row_messages[rows])
+        self._note_times(decoded, rows)
+        self._note_schemas(decoded, decoded.row_messages[rows])
         if self._accumulator is None:
             self._accumulator = Accumulator(decoded.batch.features)
         self._accumulator.add(decoded.batch, rows)
@@ -123,11 +127,19 @@ class OpenShard:
             min_timestamp_ms=min(self._span_ms, default=None),
             max_timestamp_ms=max(self._span_ms, default=None),
             statistics=pack_statistics(self._accumulator.result()),
+            fallback_rows=self._fallback_rows,
+            fallback_times=bytes(self._fallback_times),
         )
 
-    def _note_messages(self, decoded: Decoded, messages: Ints) -> None:
-        if edges := self._span_ms + time_span(decoded.messages.timestamps_ms[messages]):
+    def _note_times(self, decoded: Decoded, rows: Ints) -> None:
+        if edges := self._span_ms + time_span(decoded.times_ms(rows)):
             self._span_ms = min(edges), max(edges)
+        if len(fallbacks_ms := decoded.fallback_times_ms(rows)):
+            self._fallback_rows += len(fallbacks_ms)
+            self._fallback_times += pack_times(fallbacks_ms, self._last_fallback_ms)
+            self._last_fallback_ms = int(fallbacks_ms[-1])
+
+    def _note_schemas(self, decoded: Decoded, messages: Ints) -> None:
         if not self._schema_ids.issuperset(decoded.schema_ids):
             used = np.unique(decoded.message_schemas[messages])
             self._schema_ids.update(decoded.schema_ids[index] for index in used)

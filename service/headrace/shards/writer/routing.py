@@ -1,4 +1,4 @@
-"""Which shard each row belongs in: by its split, and by the day or hour of its message."""
+"""Which shard each row belongs in: by its split, and by the day or hour of its time."""
 
 import weakref
 from datetime import UTC, datetime
@@ -7,20 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.config import TopicConfig
+from headrace.config import RowSettings
 from headrace.features.batch import Decoded
 from headrace.features.feature import FeatureSet
+from headrace.features.row_time import DAY_MS, HOUR_MS, MS_PER_SECOND, is_believable
 from headrace.features.splits import Splitter
 from headrace.kernels.jit import Ints
 
-_MS_PER_SECOND = 1000
-_HOUR_MS = 3600 * _MS_PER_SECOND
-_PERIOD_MS = {"day": 24 * _HOUR_MS, "hour": _HOUR_MS}
+_PERIOD_MS = {"day": DAY_MS, "hour": HOUR_MS}
 _FOLDER_PATTERNS = {"none": {}, "day": {"date": "%Y-%m-%d"}, "hour": {"date": "%Y-%m-%d", "hour": "%H"}}
 
-# Zero, and seconds given as milliseconds, fall in 1970. Microseconds fall thousands of years ahead.
-_EARLIEST_MS = int(datetime(1971, 1, 1, tzinfo=UTC).timestamp()) * _MS_PER_SECOND
-_LATEST_MS = int(datetime(2200, 1, 1, tzinfo=UTC).timestamp()) * _MS_PER_SECOND
 _NO_PERIOD = 0
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"  # Spark, Arrow and the like read it as null.
 
@@ -30,23 +26,10 @@ class Destination(NamedTuple):
     folders: list[str]
 
 
-def time_span(timestamps_ms: Ints) -> tuple[int, ...]:
-    """The least and the greatest believable timestamp, or nothing."""
-    least, greatest = int(timestamps_ms.min()), int(timestamps_ms.max())
-    if least >= _EARLIEST_MS and greatest < _LATEST_MS:
-        return least, greatest
-    believable = timestamps_ms[_is_believable(timestamps_ms)]
-    return time_span(believable) if len(believable) else ()
-
-
-def _is_believable(timestamps_ms: Ints) -> np.typing.NDArray[np.bool_]:
-    return (timestamps_ms >= _EARLIEST_MS) & (timestamps_ms < _LATEST_MS)
-
-
 class Router:
     """A route is a number that stands for one period and one split."""
 
-    def __init__(self, config: TopicConfig, features: FeatureSet) -> None:
+    def __init__(self, config: RowSettings, features: FeatureSet) -> None:
         self._folders = config.folders
         self._splitter = Splitter(config.splits, features) if config.splits else None
         self._splits: list[str | None] = [*self._splitter.names] if self._splitter else [None]
@@ -67,7 +50,7 @@ class Router:
 
     def destination(self, route: int) -> Destination:
         split, period = self._splits[route % len(self._splits)], self.period(route)
-        start = datetime.fromtimestamp(period * _PERIOD_MS.get(self._folders, 0) // _MS_PER_SECOND, UTC)
+        start = datetime.fromtimestamp(period * _PERIOD_MS.get(self._folders, 0) // MS_PER_SECOND, UTC)
         dated = [
             f"{key}={_NULL_FOLDER if period == _NO_PERIOD else start.strftime(pattern)}"
             for key, pattern in _FOLDER_PATTERNS[self._folders].items()
@@ -81,8 +64,8 @@ class Router:
             if self._splitter:
                 routes += self._splitter.assign(decoded)
             if self._folders != "none":
-                timestamps_ms = decoded.messages.timestamps_ms[decoded.row_messages]
-                periods = timestamps_ms // _PERIOD_MS[self._folders]
-                routes += np.where(_is_believable(timestamps_ms), periods, _NO_PERIOD) * len(self._splits)
+                times_ms = decoded.times_ms()
+                periods = times_ms // _PERIOD_MS[self._folders]
+                routes += np.where(is_believable(times_ms), periods, _NO_PERIOD) * len(self._splits)
             self._last = weakref.ref(decoded), routes
         return self._last[1]

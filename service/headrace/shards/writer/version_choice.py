@@ -14,6 +14,7 @@ from headrace.config import OutputConfig, TopicConfig
 from headrace.errors import ConfigError
 from headrace.features.evolve import check_unchanged, extend, only_adds, same_features
 from headrace.features.feature import Feature, FeatureSet, ReaderSchema
+from headrace.features.select import is_from_steps
 from headrace.shards.log.document import FORMAT, NEWEST_FORMAT
 from headrace.shards.log.versions import FeaturesFile, History, Start, StoredSchema, StoredSplits
 from headrace.sink import StartOffsets
@@ -28,6 +29,9 @@ _READING_KEYS = {
     "envelope",
     "avro_encoding",
     "features",
+    "time",
+    "where",
+    "sample",
 }
 _MAX_PARQUET_ARRAYS = 49  # pyarrow allows a schema 100 levels, and a list takes two.
 _FIXED_KEYS = {
@@ -64,7 +68,7 @@ class VersionChoice:
         return self._matching_version(newest, proposed) or self._next_version(newest, proposed)
 
     def _next_version(self, newest: FeaturesFile, proposed: ReaderSchema) -> FeaturesFile:
-        format = newest.format
+        format = max(newest.format, self._configured.format)
         if (current := newest.reader) is not None:
             features = extend(
                 current.features, proposed.features, evolves=self._evolves, excluded=proposed.excluded
@@ -136,7 +140,9 @@ class VersionChoice:
         if self._evolves:  # Each extension builds on the newest version, so no replica may take an older one.
             alike = [each for each in alike if each is newest]
         if newest in alike:  # An edited schema gets a version, so that the dataset holds the text in use.
-            return next((each for each in alike if _texts(readers[each.number]) == _texts(proposed)), None)
+            steps = self._configured.steps
+            same = (each for each in alike if _texts(readers[each.number]) == _texts(proposed))
+            return next((each for each in same if each.steps == steps == newest.steps), None)
         # A replica that an update has not reached writes on under its old version. But a change to what is
         # excluded is meant, unless it is just that replica's old settings in a dataset that has only grown.
         names = [set(reader.features.names) for reader in readers.values()]
@@ -144,7 +150,10 @@ class VersionChoice:
             return None
         has_only_grown = all(older <= newer for older, newer in pairwise(names))
         old = (
-            each for each in alike if not proposed.excluded or (has_only_grown and each.settings == settings)
+            each
+            for each in alike
+            if each.steps == self._configured.steps
+            and (not proposed.excluded or (has_only_grown and each.settings == settings))
         )
         return next(old, None)
 
@@ -187,7 +196,7 @@ def first_version(topic: str, config: TopicConfig, output: OutputConfig) -> Feat
     start = config.start if isinstance(config.start, str) else config.start.astimezone(UTC).isoformat()
     is_parquet = output.format == "parquet"
     return FeaturesFile(
-        format=NEWEST_FORMAT if is_parquet or config.envelope != "none" else FORMAT,
+        format=NEWEST_FORMAT if is_parquet or config.envelope != "none" or config.has_steps else FORMAT,
         file_format=output.format if is_parquet else UNSET,
         number=0,
         base=0,
@@ -212,7 +221,7 @@ def _with_reader(version: FeaturesFile, reader: ReaderSchema | None) -> Features
     if reader is None:
         return version
     schema = StoredSchema(reader.format, reader.text, reader.inferred)
-    types = reader.time_units
+    types = reader.time_units | FeatureSet(filter(is_from_steps, reader.features)).logical_types
     if version.shard_format == "parquet":
         _check_depth(reader.features)
         types |= reader.features.logical_types
@@ -235,12 +244,15 @@ def _check_depth(features: FeatureSet) -> None:
 
 
 def _column_type_change(newest: FeaturesFile, proposed: ReaderSchema, evolves: bool) -> str | None:
-    """A glob of Parquet shards needs one type for each column, though Examples would be the same."""
-    if newest.shard_format != "parquet" or newest.reader is None or proposed.inferred or evolves:
-        return None
-    for old in newest.reader.features:
+    """A glob of Parquet shards needs one type for each column, though Examples would be the same.
+
+    So does an added feature, since nothing would convert the unit of a time.
+    """
+    is_fixed = newest.shard_format == "parquet" and not (proposed.inferred or evolves)
+    for old in newest.reader.features if newest.reader else ():
         if (
-            old.name in proposed.features
+            (is_fixed or is_from_steps(old))
+            and old.name in proposed.features
             and (new := proposed.features[old.name]).logical_type != old.logical_type
         ):
             was, would_be = (each.logical_type or each.dtype for each in (old, new))

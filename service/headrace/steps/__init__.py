@@ -1,0 +1,1 @@
+"""Row steps: `features.add`, `where`, `sample` and `time`."""
