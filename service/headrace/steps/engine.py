@@ -2,20 +2,23 @@
 
 import json
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
 
+from headrace.config.values import MIB
 from headrace.text import printable
 
 Connection = duckdb.DuckDBPyConnection
 
-_MEMORY_LIMIT = "256MiB"
+_ROW_STEPS_BYTES = 256 * MIB
 _SETTINGS: dict[str, Any] = {
     "threads": 1,  # To use more cores, run more replicas.
-    "memory_limit": _MEMORY_LIMIT,
-    "temp_directory": "",
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -24,17 +27,33 @@ _SETTINGS: dict[str, Any] = {
 
 def connect() -> Connection:
     """A connection for one thread at a time, with views of its own."""
-    connection = _database(os.getpid()).cursor()
+    connection = _shared_database(os.getpid()).cursor()
     connection.execute("SET errors_as_json = true")
     # Each query is planned anew, and is too simple to gain from it.
     connection.execute("PRAGMA disable_optimizer")
     return connection
 
 
+@contextmanager
+def spilling_connection(memory_limit_bytes: int, parent: Path | None = None) -> Iterator[Connection]:
+    """A database of its own. What does not fit in memory goes to a temporary folder, inside `parent`."""
+    with (
+        tempfile.TemporaryDirectory(prefix="headrace-", dir=parent) as folder,
+        closing(_open_database(memory_limit_bytes, folder)) as database,
+    ):
+        database.execute("SET enable_progress_bar = false")
+        yield database
+
+
 @cache
-def _database(_process: int) -> Connection:
+def _shared_database(_process: int) -> Connection:
     """A forked process must not use its parent's."""
-    database = duckdb.connect(config=_SETTINGS)
+    return _open_database(_ROW_STEPS_BYTES, spill_folder="")
+
+
+def _open_database(memory_limit_bytes: int, spill_folder: str) -> Connection:
+    limits = {"memory_limit": f"{memory_limit_bytes}B", "temp_directory": spill_folder}
+    database = duckdb.connect(config=_SETTINGS | limits)
     # Otherwise both follow the machine's locale.
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
     database.execute("SET GLOBAL enable_external_access = false")  # Last, since it locks temp_directory.
