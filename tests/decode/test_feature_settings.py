@@ -93,7 +93,7 @@ def test_a_shape_pads_a_null_and_rejects_another_length(read):
     assert decoded.batch["embedding"].to_list() == [[1, 2], [0, 0]]
     assert decoded.batch["engine.mode"].to_list() == [b"eco", b""]
     assert reasons(decoded) == {1: "wrong-shape"}
-    assert decoded.faults[1].detail == "embedding has 3 items, and its shape says 2"
+    assert decoded.faults[1].detail.startswith("embedding has 3 items, and its shape says 2; to pad or cut")
 
 
 @pytest.mark.parametrize(

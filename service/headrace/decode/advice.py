@@ -50,13 +50,14 @@ def _number_warnings(decoder: TopicDecoder, messages: Messages) -> Iterator[str]
     """Decode again with no narrowing, and see what narrowing does. An override is taken as meant."""
     assert decoder.reader is not None
     features, overrides = decoder.reader.features, decoder.config.features.overrides
+    typed = {name for name, each in overrides.items() if each.dtype}
     unsigned = {feature.source for feature in features if feature.unsigned}
     narrowed = {
         feature.name
         for feature in features
         if feature.dtype == DType.FLOAT32
         and feature != WEIGHT
-        and not (_setting_name(feature) in overrides and overrides[_setting_name(feature)].dtype)
+        and typed.isdisjoint([_setting_name(feature), *(feature.lookup.aliases if feature.lookup else ())])
     }
     wide = FeatureSet(
         replace(each, dtype=DType.FLOAT64) if each.name in narrowed else each for each in features

@@ -1,4 +1,4 @@
-"""Decodes a batch of messages under one reader schema: framing, writers' plans, kernel, then overrides."""
+"""Decodes a batch of messages under one reader schema: framing, writers' plans, kernel, then metadata."""
 
 import sys
 
@@ -11,46 +11,19 @@ from headrace.decode.writers import SchemaOrigin, WriterSchema, WriterSchemas
 from headrace.errors import Fault, Reason
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.feature import FeatureSet
-from headrace.features.gather import gather
+from headrace.features.overrides import without_bad_rows
 from headrace.features.select import HEADER_PREFIX, METADATA_PREFIX
-from headrace.kernels.columns import PARENT, ROWS
 from headrace.kernels.jit import Ints
 from headrace.messages import Messages
-from headrace.text import counted
 
 _METADATA_COLUMNS = {"partition": "partitions", "offset": "offsets", "timestamp": "timestamps_ms"}
 
 
-def check_shapes(batch: Batch) -> tuple[dict[int, Fault], bool]:
-    """Return the rows that have an array of the wrong length, and whether a null array needs padding."""
-    faults: dict[int, Fault] = {}
-    needs_padding = False
-    for level, array in enumerate(batch.features.levels, 1):
-        if array.size is None:
-            continue
-        lengths = np.diff(batch.row_splits(level))
-        wrong = np.flatnonzero(lengths != array.size)
-        if array.mask is not None:
-            present = batch.cells(array.mask)[wrong]
-            needs_padding |= not present.all()
-            wrong = wrong[present]
-        rows = _rows_holding(batch, int(batch.levels[level, PARENT]), wrong)
-        for row, length in zip(rows.tolist(), lengths[wrong].tolist(), strict=True):
-            if row not in faults:
-                detail = f"{array.name} has {counted(length, 'item')}, and its shape says {array.size:,}"
-                faults[row] = Fault(Reason.WRONG_SHAPE, detail)
-    return faults, needs_padding
-
-
-def _rows_holding(batch: Batch, level: int, items: Ints) -> Ints:
-    while level != ROWS:
-        items = np.searchsorted(batch.row_splits(level), items, side="right") - 1
-        level = batch.levels[level, PARENT]
-    return items
-
-
 class BatchDecoder:
-    """Features that the reader lacks are taken from the messages' metadata and headers."""
+    """Features that the reader lacks are taken from the messages' metadata and headers.
+
+    It converts numbers to their features' types. Any other override is for `Overrides` to apply afterwards.
+    """
 
     def __init__(self, origin: SchemaOrigin, reader: Reader, features: FeatureSet, lenient: bool) -> None:
         self.layout = Layout(features)
@@ -58,8 +31,6 @@ class BatchDecoder:
         self._window = sys.maxsize
         """Narrowed after a batch was cut short, or each prefix would unframe all the rest again."""
         self.writers = WriterSchemas(origin, reader, self.layout, lenient)
-        self._filled = [feature for feature in features if feature.fill is not None]
-        self._has_shapes = any(level.size for level in features.levels)
         self._metadata = [feature for feature in features if feature.source not in reader.features]
 
     def decode(self, messages: Messages) -> Decoded:
@@ -77,16 +48,13 @@ class BatchDecoder:
         faults = {index: fault for index, fault in unframed.faults.items() if index < count} | body_faults
         messages, message_schemas = messages[:count], unframed.bodies.plans[:count]
         row_messages = _row_messages(messages, unframed.bodies, faults)
-        bad_rows, needs_padding = check_shapes(batch) if self._has_shapes else ({}, False)
+        bad_rows = {}
         if self._config.format != "json":  # Its kernel converts them, knowing which were written as text.
-            bad_rows |= _convert_times(batch, writers, message_schemas, row_messages)
-        if bad_rows or needs_padding:
-            batch, row_messages = _without_bad_rows(batch, row_messages, bad_rows, faults)
+            bad_rows = _convert_times(batch, writers, message_schemas, row_messages)
         self._add_metadata(batch, messages, row_messages)
-        for feature in self._filled:
-            batch.fill_nulls(feature)
         faults, schema_ids = dict(sorted(faults.items())), [writer.id for writer in writers]
-        return Decoded(messages, batch, row_messages, faults, schema_ids, message_schemas)
+        decoded = Decoded(messages, batch, row_messages, faults, schema_ids, message_schemas)
+        return without_bad_rows(decoded, bad_rows)
 
     def _first_past_lookups(self, unframed: Unframed) -> int | None:
         """The first message whose writer schema would be one look-up too many."""
@@ -154,13 +122,3 @@ def _convert_times(
             detail = f"{change.feature.name} is too far from 1970 for {change.feature.time_unit}"
             faults |= dict.fromkeys(rows.tolist(), Fault(Reason.OVER_LIMIT, detail))
     return faults
-
-
-def _without_bad_rows(
-    batch: Batch, row_messages: Ints, bad_rows: dict[int, Fault], faults: dict[int, Fault]
-) -> tuple[Batch, Ints]:
-    """A message with a bad row is bad as a whole, so all of its rows go. Gathering also pads null arrays."""
-    for row, fault in bad_rows.items():
-        faults.setdefault(int(row_messages[row]), fault)
-    kept = np.flatnonzero(~np.isin(row_messages, list(faults)))
-    return gather([(batch, kept)]), row_messages[kept]

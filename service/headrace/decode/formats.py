@@ -5,7 +5,8 @@ from importlib import import_module
 from headrace.config import TopicConfig
 from headrace.decode.envelope.format import EnvelopeFormat
 from headrace.decode.format import Format
-from headrace.features.feature import TEXT_KEY, FeatureSet, LogicalType, ReaderSchema
+from headrace.features.feature import TEXT_KEY, DType, FeatureSet, LogicalType, ReaderSchema
+from headrace.features.map_keys import with_keys_of
 from headrace.features.select import METADATA_TYPES, is_text_from_kafka, key_features
 
 
@@ -19,11 +20,17 @@ def typed_features(schema: ReaderSchema) -> FeatureSet:
             config.model_copy(update={"format": schema.key.format, "envelope": config.key_envelope})
         )
         available = FeatureSet([*available, *key_features(keys.reader(schema.key.text).features)])
-    texts = (each.source for each in schema.features if is_text_from_kafka(each, schema.key == TEXT_KEY))
+    available = with_keys_of(available, schema.features)
+    texts = [each.source for each in schema.features if is_text_from_kafka(each, schema.key == TEXT_KEY)]
+    were_bytes = {*texts, *(each.source for each in available if each.dtype == DType.BYTES)}
+    times = (
+        each.source for each in schema.features if each.source in were_bytes and each.dtype == DType.INT64
+    )
     types = (
         dict.fromkeys(texts, LogicalType.TEXT)
         | metadata
         | available.logical_types
+        | dict.fromkeys(times, LogicalType.TIMESTAMP_MILLIS)
         | schema.features.logical_types
     )
     return schema.features.with_logical_types(types)

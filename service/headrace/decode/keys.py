@@ -64,10 +64,7 @@ class KeyedDecoder:
         self._keys = BatchDecoder(origin, reader, FeatureSet(map(_as_in_schema, own)), lenient)
         self._values = value_decoder(FeatureSet(each for each in features if not _is_in_key(each)))
         self.writers = self._values.writers
-        self._no_key = gather([(Batch.blank(self._keys.layout, _one_row(self._keys.layout)), np.arange(1))])
-        for feature in self._no_key.features:
-            if feature.fill is not None:
-                self._no_key.fill_nulls(feature)
+        self._no_key = Batch.blank(self._keys.layout, _one_row(self._keys.layout))
 
     def decode(self, messages: Messages) -> Decoded:
         keys, as_key_fault = self._keys.decode(keys_as_values(messages)), cache(key_fault)

@@ -28,10 +28,21 @@ from headrace.decode.writers import WriterSummary
 from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPending
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.evolve import extend, with_defaults
-from headrace.features.feature import TEXT_KEY, Feature, FeatureSet, LogicalType, ReaderSchema, SchemaText
+from headrace.features.feature import (
+    TEXT_KEY,
+    DType,
+    Feature,
+    FeatureSet,
+    LogicalType,
+    ReaderSchema,
+    SchemaText,
+)
+from headrace.features.map_keys import origin_of, origins_of, with_keys, with_keys_of
+from headrace.features.overrides import Overrides, without_bad_rows
 from headrace.features.select import (
     ADDED_PREFIX,
     WEIGHT,
+    array_fits,
     is_from_kafka,
     is_from_steps,
     key_features,
@@ -57,10 +68,26 @@ class SchemaOutgrown(Exception):
         self.proposed = proposed
 
 
+class OverridingDecoder:
+    """As the decoder that it wraps, which gives the inputs of the overrides, and then applies those."""
+
+    def __init__(self, decoder: BatchDecoder | KeyedDecoder, overrides: Overrides) -> None:
+        self._decoder, self._overrides = decoder, overrides
+        self.layout, self.writers = overrides.layout, decoder.writers
+
+    def decode(self, messages: Messages) -> Decoded:
+        decoded = self._decoder.decode(messages)
+        decoded.batch, bad_rows = self._overrides.apply(decoded.batch)
+        return without_bad_rows(decoded, bad_rows)
+
+
+_RowDecoder = BatchDecoder | KeyedDecoder | OverridingDecoder
+
+
 class SteppedDecoder:
     """As the decoder that it wraps, and then runs the row steps."""
 
-    def __init__(self, decoder: BatchDecoder | KeyedDecoder, steps: StepRunner) -> None:
+    def __init__(self, decoder: _RowDecoder, steps: StepRunner) -> None:
         self._decoder, self._steps = decoder, steps
         self.layout, self.writers = steps.layout, decoder.writers
 
@@ -68,7 +95,7 @@ class SteppedDecoder:
         return self._steps.run(self._decoder.decode(messages))
 
 
-Decoder = BatchDecoder | KeyedDecoder | SteppedDecoder
+Decoder = _RowDecoder | SteppedDecoder
 
 
 class TopicDecoder:
@@ -159,7 +186,8 @@ class TopicDecoder:
     def with_units_of(self, pinned: ReaderSchema, schema_ids: Sequence[str]) -> ReaderSchema:
         """Take each unit from the first of these writers that has it, since the first release stored none."""
         reader, units = self._values.load(pinned.value).reader, dict[str, LogicalType]()
-        decoder = reader.decoder(Layout(pinned.features), self.config.limits, inferred=True)
+        inputs = Overrides(_in_schemas(*self._load(pinned)), pinned.features, {}).inputs
+        decoder = reader.decoder(Layout(inputs), self.config.limits, inferred=True)
         for schema_id in schema_ids:
             with suppress(SchemaError):
                 if writer := self._values.writer_named(schema_id):
@@ -168,12 +196,12 @@ class TopicDecoder:
 
     def left_out(self, schema: ReaderSchema) -> list[str]:
         """The features that the schema gives only when asked, and that nobody has asked for."""
-        config = self.steps.input_settings(available := _available(*self._load(schema)))
+        config = self.steps.input_settings(available := self._available(*self._load(schema)))
         return left_out(available, schema.features, without_names(config, unmatched(available, config)))
 
     def unmatched(self, schema: ReaderSchema) -> list[str]:
         """The names and globs in the settings that await their fields."""
-        available = _available(*self._load(schema))
+        available = self._available(*self._load(schema))
         return unmatched(available, self.steps.input_settings(available))
 
     def adopt(self, reader: ReaderSchema) -> None:
@@ -192,7 +220,7 @@ class TopicDecoder:
         return SteppedDecoder(self._decoder_of(steps.inputs, value, key), steps)
 
     def bound_steps(self, schema: ReaderSchema) -> BoundSteps:
-        return self._bind(_available(*self._load(schema)), schema)
+        return self._bind(*self._load(schema), schema)
 
     def decode(self, messages: Messages) -> Decoded:
         """Covers at least the first message. It stops at a great size, `most_lookups` or an extension."""
@@ -207,13 +235,26 @@ class TopicDecoder:
             decoded.faults = {index: renamed.get(fault, fault) for index, fault in decoded.faults.items()}
         return decoded
 
-    def _decoder_of(
-        self, features: FeatureSet, value: Choice, key: Choice | None
-    ) -> BatchDecoder | KeyedDecoder:
+    def _decoder_of(self, features: FeatureSet, value: Choice, key: Choice | None) -> _RowDecoder:
+        overrides = Overrides(_in_schemas(value, key), features, self._fits(value, key))
         values = partial(BatchDecoder, self._values.origin, value.reader, lenient=self._is_lenient(value))
-        if self._keys is None or key is None:
-            return values(features)
-        return KeyedDecoder(self._keys.origin, key.reader, features, self._is_lenient(key), values)
+        decoder = (
+            values(overrides.inputs)
+            if self._keys is None or key is None
+            else KeyedDecoder(self._keys.origin, key.reader, overrides.inputs, self._is_lenient(key), values)
+        )
+        return OverridingDecoder(decoder, overrides) if overrides.are_needed else decoder
+
+    def _available(self, value: Choice, key: Choice | None) -> FeatureSet:
+        """The features that the settings can name."""
+        is_json = any(each.format == "json" for each in self.config.parts)
+        with self._errors_of_settings():
+            return with_keys(_in_schemas(value, key), self.config.features.overrides, of_records=is_json)
+
+    def _fits(self, value: Choice, key: Choice | None) -> dict[str, str]:
+        available = self._available(value, key)
+        with self._errors_of_settings():
+            return array_fits(available, self.steps.input_settings(available).overrides)
 
     @contextmanager
     def _errors_of_settings(self) -> Iterator[None]:
@@ -242,23 +283,26 @@ class TopicDecoder:
         return self._values.load(schema.value), key
 
     def _describe(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> ReaderSchema:
-        config, available = self.config, _available(value, key)
+        config, in_schemas = self.config, _in_schemas(value, key)
         had = pinned.features if pinned else FeatureSet(())
-        units, features = _time_units(available, pinned), self._bind(available, pinned).features
+        units, features = _time_units(in_schemas, pinned), self._bind(value, key, pinned).features
         if pinned and any(name not in had for name in features.names):
-            existing = {feature.source for feature in features if feature.name in had}
-            features = with_defaults(features, _defaults(value, key, features, existing), had)
-            lacking = {each.source for each in features if each.name not in had and each.default is None}
+            kept = (feature for feature in features if feature.name in had)
+            existing = {source for each in kept for source in (each.source, *origins_of(each))}
+            defaults = _defaults(value, key, features, existing)
+            defaults |= _defaults_of_keys(features, had, defaults)
+            features = with_defaults(features, defaults, had, self._fits(value, key))
+            lacking = {origin_of(each) for each in features if each.name not in had and each.default is None}
             if config.evolve and (nullable := value.reader.with_nulls(existing, lacking)) is not value.reader:
                 return self._describe(
                     value._replace(reader=nullable), key, replace(pinned, known_units=units)
                 )
-        selected = {feature.source for feature in features}
+        selected, possible = {feature.source for feature in features}, with_keys_of(in_schemas, had)
         excluded = frozenset(
             each.name
             for each in had
             if each.source not in selected
-            and (each.source in available or is_from_kafka(each) or is_from_steps(each))
+            and (each.source in possible or is_from_kafka(each) or is_from_steps(each))
         )
         key_text = TEXT_KEY if self._has_text_key else None
         if self._keys and key:
@@ -274,9 +318,9 @@ class TopicDecoder:
             units,
         )
 
-    def _bind(self, available: FeatureSet, pinned: ReaderSchema | None) -> BoundSteps:
+    def _bind(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> BoundSteps:
         """Choose the features. Once a dataset evolves, the settings may name fields that are yet to come."""
-        config = self.steps.input_settings(available)
+        config = self.steps.input_settings(available := self._available(value, key))
         if self.config.evolve and pinned:
             config = without_names(config, unmatched(available, config))
         opted_in = (
@@ -284,7 +328,7 @@ class TopicDecoder:
         )
         with self._errors_of_settings():
             selected = select_features(available, config, opted_in, self._has_text_key, self.steps.used_names)
-            selected = selected.with_time_units(_time_units(available, pinned))
+            selected = _with_units(selected, available, _time_units(_in_schemas(value, key), pinned))
             return self.steps.bind(
                 available, selected, has_weight=bool(pinned and WEIGHT in list(pinned.features))
             )
@@ -363,7 +407,7 @@ class TopicDecoder:
         return Decoded(messages, Batch.blank(self.layout), no_rows, faults, [], no_schemas)
 
 
-def _available(value: Choice, key: Choice | None) -> FeatureSet:
+def _in_schemas(value: Choice, key: Choice | None) -> FeatureSet:
     features = value.reader.features
     return FeatureSet([*features, *key_features(key.reader.features)]) if key else features
 
@@ -372,6 +416,31 @@ def _time_units(available: FeatureSet, pinned: ReaderSchema | None) -> dict[str,
     """An added feature has the unit that its expression gives."""
     units = available.time_units | (pinned.time_units if pinned else {})
     return {source: unit for source, unit in units.items() if not source.startswith(ADDED_PREFIX)}
+
+
+def _with_units(selected: FeatureSet, available: FeatureSet, units: dict[str, LogicalType]) -> FeatureSet:
+    """A map's keys share the unit of its values. Text that an override makes a time has its own unit."""
+    return selected.with_time_units(
+        {
+            each.source: units[origin_of(each)]
+            for each in available
+            if origin_of(each) in units and each.dtype != DType.BYTES
+        }
+    )
+
+
+def _defaults_of_keys(features: FeatureSet, had: FeatureSet, by_origin: dict[str, Any]) -> dict[str, Any]:
+    """A new key is null in older rows. A new field in the value of an old key has that field's default."""
+    defaults, arrays = {}, {level.name for level in had.levels}
+    for feature in features:
+        if feature.lookup and feature.lookup.keys and feature.name not in had:
+            masks = (features[name] for name in (feature.name, *features.masks_around(feature)))
+            key_masks = {f"{name}.{key}-present" for name, key in feature.lookup.maps}
+            is_of_new_key = any(each.source in key_masks and each.name not in had for each in masks)
+            new_levels = tuple(level for level in feature.levels if level.name not in arrays)
+            null = null_default(replace(feature, levels=new_levels))
+            defaults[feature.source] = null if is_of_new_key else by_origin.get(feature.lookup.origin)
+    return defaults
 
 
 def _defaults(value: Choice, key: Choice | None, features: FeatureSet, existing: set[str]) -> dict[str, Any]:

@@ -183,8 +183,10 @@ class Batch:
             nulls = np.repeat(nulls, np.diff(self.row_splits(level)))
         return nulls
 
-    def fill_nulls(self, feature: Feature) -> None:
+    def fill_nulls(self, feature: Feature, padding: NDArray[np.bool_] | None = None) -> None:
+        """`padding` marks further values to fill."""
         cells, nulls = self.cells(feature.name), self.nulls(feature)
+        nulls = nulls if padding is None else nulls | padding
         if feature.dtype == DType.BYTES:
             filler = str(feature.fill).encode()
             cells[nulls] = len(self.heap), len(filler)

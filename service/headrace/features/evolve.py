@@ -5,9 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from headrace.errors import ConfigError
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.features.select import is_from_kafka
+from headrace.features.time_text import INVALID, read_millis
 
 _REMEDY = "Restore the schema and settings, or write to a new output.path"
 
@@ -112,8 +115,13 @@ def default_to_json(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def with_defaults(features: FeatureSet, by_source: Mapping[str, Any], current: FeatureSet) -> FeatureSet:
-    """Give each feature that is not `current` its default from the schema, after `fill` and `shape`."""
+def with_defaults(
+    features: FeatureSet,
+    by_source: Mapping[str, Any],
+    current: FeatureSet,
+    fits: Mapping[str, str] | None = None,
+) -> FeatureSet:
+    """Give each feature that is not `current` its default from the schema, after its overrides."""
     had = features.subset(name for name in features.names if name in current)
     by_source = {**by_source, **{each.source: True for each in had if each.name not in current}}
 
@@ -127,20 +135,24 @@ def with_defaults(features: FeatureSet, by_source: Mapping[str, Any], current: F
         present = [mask and by_source.get(features[mask].source) for mask in masks]
         try:
             return replace(
-                feature, default=_apply_overrides(feature, value, present, depth), default_depth=depth
+                feature,
+                default=_apply_overrides(feature, value, present, fits or {}, depth),
+                default_depth=depth,
             )
-        except _WrongLength:
+        except _BadDefault:
             return feature
 
     return FeatureSet(map(with_default, features))
 
 
-class _WrongLength(Exception):
-    """A default that a `shape` override does not allow."""
+class _BadDefault(Exception):
+    """A default that `shape` or `dtype: timestamp` does not allow."""
 
 
-def _apply_overrides(feature: Feature, value: Any, present: Sequence[Any], depth: int = 0) -> Any:
-    """Fill the nulls in a default, and check its lengths against the feature's shape.
+def _apply_overrides(
+    feature: Feature, value: Any, present: Sequence[Any], fits: Mapping[str, str], depth: int
+) -> Any:
+    """Fill the nulls in a default, read its times, and give it the feature's shape.
 
     `present` has the value's part of the mask at this depth and each deeper one, or None where there is none.
     """
@@ -148,18 +160,34 @@ def _apply_overrides(feature: Feature, value: Any, present: Sequence[Any], depth
     if here is False:
         return null_value(feature, depth)
     if not deeper:
-        return value
-    if feature.levels[depth].size not in (None, len(value)):
-        raise _WrongLength
-    return [
+        return (
+            _as_millis(feature, value) if feature.dtype == DType.INT64 and isinstance(value, str) else value
+        )
+    level, indexes = feature.levels[depth], range(len(value))
+    size = level.size or len(value)
+    if size != len(value) and level.source not in fits:
+        raise _BadDefault
+    items = [
         _apply_overrides(
             feature,
-            item,
+            value[index],
             [mask[index] if isinstance(mask, list) and mask else None for mask in deeper],
+            fits,
             depth + 1,
         )
-        for index, item in enumerate(value)
+        for index in (indexes[-size:] if fits.get(level.source) == "last" else indexes[:size])
     ]
+    return items + [null_value(feature, depth + 1)] * (size - len(items))
+
+
+def _as_millis(feature: Feature, text: str) -> Any:
+    """Empty text is how Protobuf and many Avro schemas say that there is none."""
+    if not text:
+        return null_value(feature, len(feature.levels))
+    (millis,) = read_millis(text.encode("latin-1"), np.array([[0, len(text)]])).tolist()
+    if millis == INVALID:
+        raise _BadDefault
+    return millis
 
 
 def null_value(feature: Feature, depth: int = 0) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from headrace.errors import ConfigError, SchemaError
 from headrace.text import did_you_mean
@@ -60,6 +60,25 @@ class Level:
         return f"{self.name}-lengths"
 
 
+class MapKey(NamedTuple):
+    feature: str
+    """The source of the map's keys."""
+    key: bytes
+    """As a Batch holds it: text, or an int64."""
+
+
+class Lookup(NamedTuple):
+    """Where a feature comes from that the override `keys` gives."""
+
+    origin: str
+    """The source of the schema's feature. A key's mask has the map's keys, unless values can be null."""
+    keys: tuple[MapKey, ...] = ()
+    maps: tuple[tuple[str, str], ...] = ()
+    """(name of the override, key) for each that gave it."""
+    aliases: tuple[str, ...] = ()
+    """Names that stand for it and its like under every other key, as `flags` and `flags.value` do."""
+
+
 @dataclass(frozen=True)
 class Feature:
     name: str
@@ -92,6 +111,8 @@ class Feature:
     """A uint64, whose upper half is stored as negative. It is not stored."""
     hidden: bool = field(default=False, compare=False)
     """The settings leave it out, and it is decoded only for a row step. No dataset has such a feature."""
+    lookup: Lookup | None = field(default=None, compare=False)
+    """It is not stored."""
 
     def with_logical_type(self, logical_type: LogicalType | None) -> Self:
         """A number that an override has made a float stands for nothing else."""
@@ -129,7 +150,7 @@ class Feature:
         return self.dtype + (f"[{sizes}]" if sizes else "") + (" or null" if self.nullable else "")
 
 
-_NOT_STORED = dict.fromkeys(("logical_type", "float_unit", "opt_in", "unsigned", "hidden"))
+_NOT_STORED = dict.fromkeys(("logical_type", "float_unit", "opt_in", "unsigned", "hidden", "lookup"))
 
 
 class FeatureSet:

@@ -1,10 +1,10 @@
 """Applies a topic's `features` settings to the features that its schema gives."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from headrace.config import FeaturesConfig, Override
 from headrace.config.topic import MetadataName
 from headrace.errors import ConfigError, SchemaError
 from headrace.features.feature import WHOLE_NUMBERS, DType, Feature, FeatureSet, Level, LogicalType
+from headrace.features.map_keys import missing_keys, not_a_map
 from headrace.features.naming import FieldPath
 from headrace.text import counted, did_you_mean
 
@@ -24,6 +25,7 @@ WEIGHT = Feature("sample-weight", "sample.keep", DType.FLOAT32, default=1.0)
 
 _KEY = FieldPath(f"{METADATA_PREFIX}key")
 KEY_MASK = _KEY.mask_feature()
+_NO_OVERRIDE = Override()
 _METADATA = (*(METADATA_PREFIX + name for name in get_args(MetadataName)), KEY_MASK.source)
 
 
@@ -68,25 +70,120 @@ def select_features(
 
     Of the `opt_in` features, it takes those in `opted_in` and those that `include` names. Those that it
     would leave out, and whose names in lower case are in `for_steps`, it takes as `hidden` ones.
+
+    Where an override has `keys`, `available` is what `with_keys` gives.
     """
+    config = _with_globs_for_keys(available, config)
     unwanted = _opt_in_masks(available) - _asked_for(available, config.include)
-    available = _without_masks(available, {name for name in unwanted if name not in opted_in})
+    available = without_masks(available, {name for name in unwanted if name not in opted_in})
     included = _included(available, config.include, config.exclude, opted_in)
     kept = list(dict.fromkeys([*included, *_metadata_features(config, has_text_key)]))
     if config.exclude and not kept and not config.add:
         raise ConfigError("features.exclude: it leaves no feature")
     kept += _hidden(available, kept, config, for_steps)
-    names = [feature.name for feature in kept]
-    for name in config.overrides:
-        if name not in names:
-            raise ConfigError(f"features.overrides: there is no feature {name!r}{did_you_mean(name, names)}")
-    sizes = _array_sizes(kept, config.overrides)
+    _check_overridden(available, kept, config.overrides)
+    config = config.model_copy(update={"overrides": _own_overrides(kept, config.overrides)})
+    sizes, fits = _array_sizes(kept, config.overrides), array_fits(kept, config.overrides)
     try:
         return FeatureSet(
-            _with_names_and_sizes(_with_dtype(feature, config), sizes, config.overrides) for feature in kept
+            _with_names_and_sizes(_with_dtype(feature, config, fits), sizes, config.overrides)
+            for feature in kept
         )
     except SchemaError as clash:
         raise ConfigError(f"features: {clash}") from None
+
+
+def array_fits(features: Iterable[Feature], overrides: Mapping[str, Override]) -> dict[str, str]:
+    """By source, the `fit` of each array that has one. Features in one array share it."""
+    fits: dict[str, str] = {}
+    for feature in features if any(each.fit for each in overrides.values()) else ():
+        if fit := _override_of(feature, overrides).fit:
+            for level in feature.levels:
+                if fits.setdefault(level.source, fit) != fit:
+                    raise ConfigError(
+                        f"features.overrides.{feature.name}.fit: another override gives {level.source} "
+                        f"`fit: {fits[level.source]}`, and the features of one array must keep the same items"
+                    )
+    return fits
+
+
+def _override_of(feature: Feature, overrides: Mapping[str, Override]) -> Override:
+    """A key's feature also takes the settings for all the map's keys, unless it has its own."""
+    if not feature.lookup:
+        return overrides.get(feature.name, _NO_OVERRIDE)
+    settings: dict[str, Any] = {}
+    for name in (*feature.lookup.aliases, feature.name):
+        given = overrides.get(name, _NO_OVERRIDE)
+        settings |= given.model_dump(exclude_none=True, exclude={"keys", "name"} if given.keys else None)
+    return Override(**settings)
+
+
+def _own_overrides(features: Iterable[Feature], overrides: Mapping[str, Override]) -> dict[str, Override]:
+    return {**overrides, **{each.name: _override_of(each, overrides) for each in features if each.lookup}}
+
+
+def _overridable(features: Iterable[Feature]) -> dict[str, None]:
+    """The names that an override can have."""
+    names = []
+    for feature in features:
+        names.append(feature.name)
+        if feature.lookup:
+            names += [*feature.lookup.aliases, *(name for name, _ in feature.lookup.maps)]
+    return dict.fromkeys(names)
+
+
+def _check_overridden(
+    available: FeatureSet, kept: Sequence[Feature], overrides: Mapping[str, Override]
+) -> None:
+    names = _overridable(kept)
+    for name, override in overrides.items():
+        if override.keys:
+            _check_keys(available, kept, name, override)
+        elif name not in names:
+            raise ConfigError(f"features.overrides: there is no feature {name!r}{did_you_mean(name, names)}")
+
+
+def _check_keys(available: FeatureSet, kept: Sequence[Feature], name: str, override: Override) -> None:
+    key, own = f"features.overrides.{name}", FeatureSet(kept)
+    if missing := missing_keys(available, name, override):
+        if name in own:
+            raise ConfigError(f"{key}.keys: {not_a_map(own, name)}")
+        if name in _overridable(available) or f"{name}-present" in available:
+            raise ConfigError(
+                f"{key}.keys: {name} is a record with no field {missing[0]!r}. Take that key out, or declare "
+                "it in a `schema` file, which `headrace init` writes"
+            )
+        maps = [each.removesuffix(".key") for each in available.names if each.endswith(".key")]
+        raise ConfigError(f"features.overrides: there is no map {name!r}{did_you_mean(name, maps)}")
+    if name not in _overridable(kept):
+        raise ConfigError(
+            f"{key}.keys: features.include or exclude leaves them all out. "
+            f"Keep `{name}.*`, or take this override out"
+        )
+    is_shared = override.shape or override.dtype or override.fill is not None
+    if is_shared and not any(each.lookup and name in each.lookup.aliases for each in kept):
+        raise ConfigError(
+            f"{key}: its values have several features, so set shape, dtype and fill on one of those, "
+            f"as in {name}.{(override.keys or ())[0]}.<field>"
+        )
+
+
+def _with_globs_for_keys(available: FeatureSet, config: FeaturesConfig) -> FeaturesConfig:
+    """The name of a map with `keys`, or of one of its own features, stands for the features of its keys."""
+    lookups = {each.name: each.lookup for each in available if each.lookup and not each.is_mask}
+
+    def resolved(pattern: str) -> list[str]:
+        meant = [
+            name
+            for name, lookup in lookups.items()
+            if pattern in dict(lookup.maps) or _matches(lookup.aliases, pattern)
+        ]
+        return meant if meant and not _matches(available.names, pattern) else [pattern]
+
+    globs = {"include": config.include, "exclude": config.exclude} if lookups else {}
+    return config.model_copy(
+        update={key: tuple(name for each in given for name in resolved(each)) for key, given in globs.items()}
+    )
 
 
 def _hidden(
@@ -110,19 +207,29 @@ def matching(features: FeatureSet, patterns: Iterable[str], key: str) -> set[str
 
 
 def unmatched(available: FeatureSet, config: FeaturesConfig) -> list[str]:
-    """The globs and the names of overrides that match no feature."""
-    names = [*available.names, *(each.name for each in _metadata_features(config, has_text_key=True))]
-    globs = (*config.include, *config.exclude)
-    missing = [each for each in globs if not _matches(available.names, each)]
-    return [*missing, *(name for name in config.overrides if name not in names)]
+    """The globs, the names of overrides and the `keys` that match no feature."""
+    config = _with_globs_for_keys(available, config)
+    names = _overridable([*available, *_metadata_features(config, has_text_key=True)])
+    missing = [each for each in (*config.include, *config.exclude) if not _matches(available.names, each)]
+    for name, override in config.overrides.items():
+        keys = [f"{name}.{key}" for key in missing_keys(available, name, override)]
+        missing += keys if name in names else [name]
+    return list(dict.fromkeys(missing))
 
 
 def without_names(config: FeaturesConfig, names: Container[str]) -> FeaturesConfig:
     """An `include` keeps its globs if none would be left, since an empty one includes everything."""
+
+    def with_fewer_keys(name: str, override: Override) -> Override:
+        keys = tuple(key for key in override.keys or () if f"{name}.{key}" not in names)
+        return override.model_copy(update={"keys": keys}) if keys else override
+
     kept = {
         "include": tuple(each for each in config.include if each not in names) or config.include,
         "exclude": tuple(each for each in config.exclude if each not in names),
-        "overrides": {name: each for name, each in config.overrides.items() if name not in names},
+        "overrides": {
+            name: with_fewer_keys(name, each) for name, each in config.overrides.items() if name not in names
+        },
     }
     return config.model_copy(update=kept)
 
@@ -136,6 +243,7 @@ def left_out(available: FeatureSet, selected: FeatureSet, config: FeaturesConfig
     if not any(feature.opt_in for feature in available):
         return []
     sources = {feature.source for feature in selected}
+    config = _with_globs_for_keys(available, config)
     with_all = _included(available, config.include, config.exclude, available)
     missing, own_masks = (each for each in with_all if each.name not in sources), _opt_in_masks(available)
     return [each.name for each in missing if each.opt_in and (not each.is_mask or each.name in own_masks)]
@@ -149,7 +257,7 @@ def _opt_in_masks(available: FeatureSet) -> set[str]:
     return {name for name in masks if available[name].opt_in}
 
 
-def _without_masks(available: FeatureSet, masks: set[str]) -> FeatureSet:
+def without_masks(available: FeatureSet, masks: set[str]) -> FeatureSet:
     def nearest(mask: str | None) -> str | None:
         return nearest(available[mask].mask) if mask and mask in masks else mask
 
@@ -204,15 +312,22 @@ def _nullable_bytes(path: FieldPath, logical_type: LogicalType | None) -> tuple[
     return path.mask_feature(), path.present().feature(DType.BYTES, logical_type)
 
 
-def _with_dtype(feature: Feature, config: FeaturesConfig) -> Feature:
-    override = config.overrides.get(feature.name, Override())
+def _with_dtype(feature: Feature, config: FeaturesConfig, fits: Container[str]) -> Feature:
+    override = config.overrides.get(feature.name, _NO_OVERRIDE)
     key = f"features.overrides.{feature.name}"
     if feature.is_mask:
         if override.dtype or override.fill is not None:
             raise ConfigError(f"{key}: a mask takes no dtype or fill")
         return feature
-    dtype = feature.dtype
-    if override.dtype:
+    dtype, logical_type = feature.dtype, feature.logical_type
+    if override.dtype == "timestamp":
+        if dtype != DType.BYTES and logical_type != LogicalType.TIMESTAMP_MILLIS:
+            raise ConfigError(
+                f"{key}.dtype: only text can become a timestamp, and this is {logical_type or dtype}. "
+                "Take the dtype out, since `time` takes numbers and other units as they are"
+            )
+        dtype, logical_type = DType.INT64, LogicalType.TIMESTAMP_MILLIS
+    elif override.dtype:
         if dtype == DType.BYTES or (override.dtype == "int64" and dtype not in WHOLE_NUMBERS):
             raise ConfigError(f"{key}.dtype: {dtype} values cannot become {override.dtype}")
         dtype = DType(override.dtype)
@@ -220,14 +335,16 @@ def _with_dtype(feature: Feature, config: FeaturesConfig) -> Feature:
         dtype = DType.INT64
     elif dtype == DType.FLOAT64 and not feature.exact:
         dtype = DType(config.doubles)
-    typed = replace(feature, dtype=dtype).with_logical_type(feature.logical_type)
-    return typed if override.fill is None else replace(typed, fill=_parse_fill(typed, override, key))
+    typed = replace(feature, dtype=dtype).with_logical_type(logical_type)
+    if override.fill is None:
+        return typed
+    is_padded = any(level.source in fits or (override.shape and level.mask) for level in feature.levels)
+    if feature.mask is None and not is_padded:
+        raise ConfigError(f"{key}.fill: this feature has no null values to fill")
+    return replace(typed, fill=_parse_fill(typed, override, key))
 
 
 def _parse_fill(feature: Feature, override: Override, key: str) -> int | float | str:
-    padded = override.shape and any(level.mask for level in feature.levels)
-    if feature.mask is None and not padded:
-        raise ConfigError(f"{key}.fill: this feature has no null values to fill")
     text = str(override.fill)
     if feature.dtype == DType.BYTES:
         return text
@@ -243,7 +360,7 @@ def _array_sizes(features: list[Feature], overrides: dict[str, Override]) -> dic
     """Return the size that `shape` overrides give each array. Features in one array share its size."""
     sizes: dict[str, int] = {}
     for feature in features:
-        shape = overrides.get(feature.name, Override()).shape
+        shape = overrides.get(feature.name, _NO_OVERRIDE).shape
         if shape is None:
             continue
         key = f"features.overrides.{feature.name}.shape"
@@ -257,12 +374,15 @@ def _array_sizes(features: list[Feature], overrides: dict[str, Override]) -> dic
 
 def _with_names_and_sizes(feature: Feature, sizes: dict[str, int], overrides: dict[str, Override]) -> Feature:
     def rename(name: str) -> str:
-        """A feature's own masks and arrays follow its new name."""
+        """A feature's own masks and arrays follow its new name, and a map's keys follow the map's."""
         stem = name.removesuffix("-present")
         while stem.endswith("-item"):
             stem = stem.removesuffix("-item")
         for old in (name, stem):
             if old in overrides and (new := overrides[old].name):
+                return new + name.removeprefix(old)
+        for old, _ in feature.lookup.maps[::-1] if feature.lookup else ():
+            if name.startswith(f"{old}.") and old in overrides and (new := overrides[old].name):
                 return new + name.removeprefix(old)
         return name
 

@@ -8,6 +8,7 @@ from headrace.decode.advice import visible_error
 from headrace.features.batch import Batch, Decoded
 from headrace.features.feature import DType, Feature
 from headrace.features.splits import BY_KEY, BY_OFFSET
+from headrace.features.time_text import INVALID, read_millis
 from headrace.init.entry import Note, Settings
 from headrace.init.trial import Trial, Trials
 
@@ -34,6 +35,9 @@ def _overrides(trials: Trials, trial: Trial, batch: Batch) -> list[Note]:
     if damaged := _damaged_doubles(trials, trial, batch):
         overrides |= {source: overrides.get(source, {}) | {"dtype": "float64"} for source in damaged}
         reasons.append("`float64` keeps doubles that float32 would visibly round.")
+    if times := _times_in_text(batch):
+        overrides |= {source: {"dtype": "timestamp"} for source in times}
+        reasons.append("`timestamp` makes milliseconds of text that was a time in all the sample.")
     return [Note(" ".join(reasons), {"features": {"overrides": overrides}})] if overrides else []
 
 
@@ -48,6 +52,19 @@ def _fixed_lengths(batch: Batch) -> dict[str, int]:
         if len(lengths) >= _LEAST_ARRAYS and lengths.min() == lengths.max() > 1:
             found[feature.source] = int(lengths[0])
     return found
+
+
+def _times_in_text(batch: Batch) -> list[str]:
+    texts = {
+        feature.source: batch.cells(feature.name)[~batch.nulls(feature)]
+        for feature in batch.features
+        if feature.dtype == DType.BYTES
+    }
+    return [
+        source
+        for source, spans in texts.items()
+        if len(spans) and (read_millis(batch.heap, spans) != INVALID).all()
+    ]
 
 
 def _damaged_doubles(trials: Trials, trial: Trial, batch: Batch) -> list[str]:

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from headrace.decode.envelope.times import INFINITY, INVALID, read_times
 from headrace.decode.times import unit_ratio
 from headrace.features.feature import LogicalType
+from headrace.features.time_text import INFINITY, INVALID, read_times
 
 _PAST_MICROS = re.compile(r"\.\d{6}(\d{1,3})")
 _NANO_DIGITS = 3

@@ -1,7 +1,7 @@
 """Runs the row steps on decoded rows. The service, the live readers and `message_decoder` all use it."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +12,9 @@ from headrace.errors import ConfigError, Fault, Reason, SchemaError
 from headrace.features.batch import Batch, Decoded, Layout
 from headrace.features.feature import Feature, FeatureSet
 from headrace.features.gather import join_columns, reorder
+from headrace.features.overrides import Overrides, message_faults
 from headrace.features.row_time import own_times_ms, time_feature
-from headrace.features.select import ADDED_PREFIX, WEIGHT, select_features, without_names
+from headrace.features.select import ADDED_PREFIX, WEIGHT, array_fits, select_features, without_names
 from headrace.features.splits import HashShares
 from headrace.text import printable
 
@@ -68,6 +69,10 @@ class RowSteps:
 
             query = RowQuery(self._source, selected, self.adds, self.conditions)
             added = self._with_settings(query.added, self._own_names(available))
+        overrides = self.settings.features.overrides
+        fits = array_fits(
+            added, {name: overrides[name] for name in self._own_names(available) & overrides.keys()}
+        )
         used = query.inputs.names if query else []
         if sample:
             among = added if sample.by in added else selected
@@ -75,7 +80,7 @@ class RowSteps:
             used += [sample.by] if among is selected and sample.by in selected else []
         features = _kept_features([*selected, *added], has_weight or sample is not None)
         time = time_feature(features, self.settings.time) if self.settings.time else None
-        return BoundSteps(query, added, sample, shares, time, selected.subset(used), features)
+        return BoundSteps(query, added, sample, shares, time, selected.subset(used), features, fits)
 
     def _own_names(self, available: FeatureSet) -> set[str]:
         return {name for name in self.adds if name not in available}
@@ -105,6 +110,8 @@ class BoundSteps:
     """What the steps read."""
     features: FeatureSet
     """What the rows have afterwards."""
+    fits: Mapping[str, str] = field(default_factory=dict)
+    """By source, for the added arrays."""
 
 
 class StepRunner:
@@ -116,9 +123,8 @@ class StepRunner:
         own = [each for each in wanted if each.source.startswith(ADDED_PREFIX)]
         kept = [each for each in wanted if each not in own and (has_weight or each != WEIGHT)]
         self._kept, self._added = Layout(FeatureSet(kept)), Layout(FeatureSet(own))
-        self._all_added = Layout(
-            FeatureSet(wanted[each.name] if each in own else each for each in steps.added)
-        )
+        all_added = FeatureSet(wanted[each.name] if each in own else each for each in steps.added)
+        self._overrides = Overrides(steps.query.added if steps.query else all_added, all_added, steps.fits)
         self.inputs = FeatureSet(
             [*kept, *(each for each in steps.inputs if each.name not in self._kept.features)]
         )
@@ -126,11 +132,11 @@ class StepRunner:
 
     def run(self, decoded: Decoded) -> Decoded:
         results = self._steps.query.run(decoded.batch) if self._steps.query else None
-        added = self._with_overrides(results.added) if results else None
+        added, bad_rows = self._overrides.apply(results.added) if results else (None, {})
         holds, everywhere = results.holds if results else {}, np.ones(len(decoded.batch), np.bool_)
         passes, is_good, faults = holds.get(WHERE, everywhere), everywhere, decoded.faults
-        if results and results.fails:
-            faults = _with_failures(decoded, results.fails, passes)
+        if results and (results.fails or bad_rows):
+            faults = _with_failures(decoded, results.fails, passes, bad_rows)
             is_good = ~np.isin(decoded.row_messages, list(faults))
         is_sampled = holds.get(_SAMPLE_WHERE, everywhere)
         is_left_out = is_sampled & self._draw_out(decoded, added)
@@ -147,14 +153,6 @@ class StepRunner:
             dropped={step: decoded.row_messages[each] for step, each in dropped.items() if each.any()},
             own_times_ms=own_times_ms(batch, time) if time and time.name in batch.features else None,
         )
-
-    def _with_overrides(self, added: Batch) -> Batch:
-        with np.errstate(over="ignore"):  # A double beyond float32 becomes infinite, as in kernels.
-            batch = join_columns(self._all_added, [added])
-        for feature in batch.features:
-            if feature.fill is not None:
-                batch.fill_nulls(feature)
-        return batch
 
     def _draw_out(self, decoded: Decoded, added: Batch | None) -> Flags:
         """The rows that the sample would leave out, if they met its `where`."""
@@ -195,11 +193,13 @@ def _kept_features(features: Iterable[Feature], has_weight: bool) -> FeatureSet:
         raise ConfigError(f"features: {clash}. Rename one, or exclude the schema's") from None
 
 
-def _with_failures(decoded: Decoded, fails: Mapping[str, Flags], passes: Flags) -> dict[int, Fault]:
+def _with_failures(
+    decoded: Decoded, fails: Mapping[str, Flags], passes: Flags, bad_rows: Mapping[int, Fault]
+) -> dict[int, Fault]:
     """One failing row makes its whole message bad. A row that `where` drops never reaches the sample."""
     faults: dict[int, Fault] = {}
     for key, rows in fails.items():
         fault = Fault(Reason.FAILED_EXPRESSION, f"{printable(key)} {_FAILURE}")
         messages = decoded.row_messages[rows & passes if key == _SAMPLE_WHERE else rows]
         faults = dict.fromkeys(messages.tolist(), fault) | faults
-    return dict(sorted((faults | decoded.faults).items()))
+    return dict(sorted((message_faults(decoded, bad_rows) | faults | decoded.faults).items()))

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.decode.envelope.times import INFINITY, INVALID, read_times
 from headrace.features.feature import LogicalType
+from headrace.features.time_text import INFINITY, INVALID, read_times
 
 pytestmark = pytest.mark.kernels
 

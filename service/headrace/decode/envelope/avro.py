@@ -23,12 +23,12 @@ from headrace.decode.envelope.logical_types import (
     substitute,
     text_time_unit,
 )
-from headrace.decode.envelope.times import INVALID, read_times
 from headrace.decode.format import SKIP, Bodies, BodyDecoder, Format, Plan, Reader, Rows, SchemaSource
 from headrace.decode.types import NO_DEFAULT, NULL, STRING, Field, Node, Record, Type, Union
 from headrace.errors import Fault, Reason
 from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
+from headrace.features.time_text import INVALID, read_times
 from headrace.kernels.jit import Ints
 
 _DECIMAL_PARTS = {"scale": DType.INT64, "value": DType.BYTES}

@@ -13,7 +13,6 @@ import numpy as np
 
 from headrace.decode.decimals import scaled_decimals
 from headrace.decode.envelope.logical_types import is_variable_decimal, only_type, text_time_unit
-from headrace.decode.envelope.times import INVALID, read_times
 from headrace.decode.json import scanner
 from headrace.decode.json.numbers import byte_at, put_byte
 from headrace.decode.json.program import NONE
@@ -34,6 +33,7 @@ from headrace.decode.types import (
     is_nullable,
 )
 from headrace.features.feature import LogicalType
+from headrace.features.time_text import INVALID, read_times
 from headrace.kernels.jit import Bytes, Ints, helper, kernel
 
 _MAX_SCALE = 2**31

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace.decode.envelope.times import INVALID, read_times
 from headrace.decode.resolution import exclusion, pair_fields
 from headrace.decode.types import (
     NO_DEFAULT,
@@ -29,6 +28,7 @@ from headrace.decode.types import (
 )
 from headrace.errors import IncompatibleSchema
 from headrace.features.feature import LogicalType
+from headrace.features.time_text import INVALID, read_times
 
 CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"

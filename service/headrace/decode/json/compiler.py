@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import ByteSize
 
 from headrace.config import Limits
-from headrace.decode.envelope import times
 from headrace.decode.format import Bodies
 from headrace.decode.json import program as ops
 from headrace.decode.json import scanner
@@ -33,6 +32,7 @@ from headrace.decode.types import (
     decimal_of,
     is_nullable,
 )
+from headrace.features import time_text
 from headrace.features.batch import Layout
 from headrace.features.feature import LogicalType
 from headrace.kernels.columns import NO_SLOT
@@ -266,7 +266,10 @@ class _Compiler:
                 self._set_value(row, ops.OTHER, schema.default)
         if op in (ops.INT, ops.LONG) and (unit := self._time_unit(schema, slot)):
             text_unit = unit if unit == LogicalType.DATE else LogicalType.TIMESTAMP_MICROS
-            row[ops.CLOCK], row[ops.TEXT_SCALE] = times.kind_of(unit), scale_of(*unit_ratio(text_unit, unit))
+            row[ops.CLOCK], row[ops.TEXT_SCALE] = (
+                time_text.kind_of(unit),
+                scale_of(*unit_ratio(text_unit, unit)),
+            )
             if isinstance(schema, Primitive) and schema.is_time_text:
                 row[ops.TEXT_ONLY] = True
         return step

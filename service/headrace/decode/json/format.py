@@ -1,12 +1,13 @@
 """The Format and Reader for JSON."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property, partial
 from typing import Any, Self
 
 import msgspec
 
-from headrace.config import Limits, TopicConfig
+from headrace.config import Limits, Override, TopicConfig
 from headrace.decode.extension import Dialect, allow_nulls, extend_type, new_fields
 from headrace.decode.format import BodyDecoder, GrownSchema, SchemaSource, null_default, null_in_older_rows
 from headrace.decode.json.compiler import NO_SIZE_LIMIT
@@ -18,6 +19,7 @@ from headrace.decode.json.json_schema import UNTITLED
 from headrace.decode.json.sample import is_too_large
 from headrace.decode.types import (
     Array,
+    Field,
     Map,
     Node,
     Primitive,
@@ -61,6 +63,31 @@ def _float_overridden(schema: Type, available: FeatureSet, layout: Layout) -> No
         only = sole_type(node.type)
         if isinstance(only, Primitive) and only.kind == "long" and not only.time and node.path.name in floats:
             only.kind = "double"
+
+
+def _follow_overrides(overrides: Mapping[str, Override], schema: Type) -> None:
+    """Overrides say what a sample cannot.
+
+    `dtype: timestamp` takes more forms than an inferred time does, so its text stays text. An object with
+    `keys` is a map, so a key that the sample lacks has the type of the others, if they agree.
+    """
+    if not any(each.keys or each.dtype == "timestamp" for each in overrides.values()):
+        return
+    for node, _ in _nodes(Node(schema)):
+        override = overrides.get(node.path.name, Override())
+        if isinstance(node.type, Primitive) and node.type.is_time_text:
+            of_all_keys = overrides.get(node.path.name.rpartition(".")[0], Override())
+            if (override.dtype or of_all_keys.dtype) == "timestamp":
+                node.type.kind, node.type.time, node.type.is_time_text = "string", None, False
+        elif isinstance(record := node.type, Record) and override.keys:
+            kinds = {
+                (features := features_of(each.type), *features.logical_types.items())
+                for each in record.fields
+            }
+            names = {each.name for each in record.fields}
+            if len(kinds) == 1:
+                missing = (key for key in dict.fromkeys(override.keys) if key not in names)
+                record.fields += [Field(key, deepcopy(record.fields[0].type)) for key in missing]
 
 
 def _drop_opt_in(schema: Type, layout: Layout) -> None:
@@ -213,7 +240,7 @@ class JsonFormat:
         raise Fault(Reason.WRONG_TYPE, "it shows the type of no field, so no features can be inferred yet")
 
     def infer_from_sample(self, bodies: Sequence[bytes]) -> JsonReader | None:
-        schema = infer_schema(bodies)
+        schema = infer_schema(bodies, partial(_follow_overrides, self._config.features.overrides))
         return (
             None
             if schema is None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from types import NoneType
@@ -53,7 +53,9 @@ _MESSAGES_WITH_ONLY_IDS = 3
 _MOST_RARE_KEYS = 100
 
 
-def infer_schema(bodies: Sequence[bytes]) -> dict[str, Any] | None:
+def infer_schema(
+    bodies: Sequence[bytes], adjust: Callable[[Type], None] | None = None
+) -> dict[str, Any] | None:
     """A JSON Schema that gives the features of these messages. None if none of them is usable."""
     bodies, rows = parse_sample(bodies)
     odd = odd_messages({number: key_paths(own) for number, own in rows.items()}, others=0)
@@ -65,6 +67,8 @@ def infer_schema(bodies: Sequence[bytes]) -> dict[str, Any] | None:
         schema = infer_type(rows, depth=0) if 2 * len(rows) > len(bodies) else None
     if schema is None or isinstance(schema, Untyped):
         return None
+    if adjust:
+        adjust(schema)
     fit_new_fields(schema, {each for each in descendants(schema) if isinstance(each, Field)})
     return render_json_schema(schema)
 

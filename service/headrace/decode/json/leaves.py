@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from headrace.decode.driver import FINISHED, FIRST_FAULT, BatchArrays
-from headrace.decode.envelope import times
 from headrace.decode.json import program as ops
 from headrace.decode.json import scanner
 from headrace.decode.json.numbers import from_bits
@@ -24,6 +23,7 @@ from headrace.decode.json.program import (
 from headrace.decode.json.scanner import BROKEN, END, FIRST_UNREADABLE, KIND, SIZE, START, VALUE
 from headrace.decode.json.strings import json_room, latin1_length
 from headrace.decode.json.tape import look_up
+from headrace.features import time_text
 from headrace.kernels import columns
 from headrace.kernels.columns import FLOAT32, FLOAT64, NO_SLOT, cell, put_integer, put_real, put_span
 from headrace.kernels.jit import Bytes, Ints, helper
@@ -87,10 +87,10 @@ def _read_integer(
 @helper
 def _read_time(text: Bytes, start: int, end: int, clock: int, scale: int) -> tuple[int, int]:
     """Return (status, the time in the dataset's unit). The scale is from days, or from microseconds."""
-    value, nanos = times.read_time(text, start, end, clock)
-    if value == times.INVALID:
+    value, nanos = time_text.read_time(text, start, end, clock)
+    if value == time_text.INVALID:
         return NOT_A_TIME, 0
-    if abs(value) == times.INFINITY:
+    if abs(value) == time_text.INFINITY:
         return OK, value
     if scale > 1:
         return OK if abs(value) < _MAX_INT64 // scale else TIME_OVERFLOW, value * scale + nanos

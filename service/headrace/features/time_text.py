@@ -28,6 +28,8 @@ _DAYS_BEFORE_MONTH = (0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365
 _FEBRUARY, _DECEMBER = 2, 12
 _DAYS_TO_1970 = 719_162
 _SIXTY = 60
+_MICROS_PER_MILLI = 1000
+_DATE_BYTES = len("2026-01-31")
 
 
 def kind_of(unit: LogicalType) -> int:
@@ -40,6 +42,15 @@ def read_times(heap: bytes | Bytes, spans: Ints, unit: LogicalType) -> Ints:
     numbers = np.empty(len(spans), np.int64)
     _read_times(as_bytes(heap), np.array(spans, np.int64, order="C"), kind_of(unit), numbers)
     return numbers
+
+
+def read_millis(heap: bytes, spans: Ints) -> Ints:
+    """Timestamps, rounded down. A date alone is its midnight in UTC, and `infinity` too is INVALID."""
+    micros = read_times(heap, spans, LogicalType.TIMESTAMP_MICROS)
+    if len(dates := np.flatnonzero(spans[:, 1] == _DATE_BYTES)):
+        days = read_times(heap, spans[dates], LogicalType.DATE)
+        micros[dates] = np.where(days == INVALID, INVALID, days * _DAY_MICROS)
+    return np.where((micros > -INFINITY) & (micros < INFINITY), micros // _MICROS_PER_MILLI, INVALID)
 
 
 @helper
