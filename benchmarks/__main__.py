@@ -19,6 +19,8 @@ NAMES = [
     "kafka_dataset",
     "read_back",
     "record_input",
+    "row_steps",
+    "vocabulary",
 ]
 
 

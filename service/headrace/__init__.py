@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from headrace.readers.position import Position
     from headrace.readers.stored.query import snapshot
     from headrace.readers.stored.statistics import statistics
+    from headrace.readers.stored.vocabulary import vocabulary
+    from headrace.serving import message_decoder
     from headrace.shards.tfrecord.record_reader import RecordReader
 
 _MODULES = {
@@ -37,11 +39,13 @@ _MODULES = {
     "decode_avro_init": "decode.avro.compiled",
     "feature_spec": "frameworks.tensorflow.parsing",
     "kafka_dataset": "frameworks.tensorflow.kafka_dataset",
+    "message_decoder": "serving",
     "read_kafka": "batches",
     "read_shards": "batches",
     "shard_dataset": "frameworks.tensorflow.shard_dataset",
     "snapshot": "readers.stored.query",
     "statistics": "readers.stored.statistics",
+    "vocabulary": "readers.stored.vocabulary",
 }
 
 __all__ = [
@@ -57,11 +61,13 @@ __all__ = [
     "decode_avro_init",
     "feature_spec",
     "kafka_dataset",
+    "message_decoder",
     "read_kafka",
     "read_shards",
     "shard_dataset",
     "snapshot",
     "statistics",
+    "vocabulary",
 ]
 
 

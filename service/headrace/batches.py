@@ -8,6 +8,7 @@ from typing import Any
 from headrace.config import ConfigSource
 from headrace.errors import needing_framework
 from headrace.frameworks.numpy import NumpyBatch, to_numpy
+from headrace.readers.encoding import Encode
 from headrace.readers.live.kafka_reader import KafkaReader
 from headrace.readers.live.opening import LiveOptions
 from headrace.readers.live.ranges import Start, Stop
@@ -23,8 +24,9 @@ class Batches:
     """Batches of a dataset or a topic, as `read_shards` and `read_kafka` return them.
 
     A loop over it is one epoch, and the next loop is the next epoch. A batch is `{name: array}`, or
-    `(features, label)` if there is a label. A dense feature is a NumPy array, in which strings are `bytes`.
-    A ragged one is a named tuple of flat `values` and of `row_splits`, outermost first.
+    `(features, label)` if there is a label, or `(features, label, weight)`. A dense feature is a NumPy array,
+    in which strings are `bytes`. A ragged one is a named tuple of flat `values` and of `row_splits`,
+    outermost first.
     """
 
     def __init__(self, reader: Reader) -> None:
@@ -89,8 +91,8 @@ class Batches:
         """Give the next epoch as Arrow, to DuckDB, Polars or pandas.
 
         Returns:
-            A `pyarrow.RecordBatchReader` with a column for each feature and the label. It has nulls in place
-            of masks, lists for arrays, and text, booleans and times under their own types.
+            A `pyarrow.RecordBatchReader` with a column for each feature, the label and the weight. It has
+            nulls in place of masks, lists for arrays, and text, booleans and times under their own types.
         """
         from headrace.frameworks.arrow import record_batch_reader  # pyarrow is loaded only where it is used.
 
@@ -116,6 +118,8 @@ def read_shards(
     features: Globs | None = None,
     label: str | None = None,
     label_vocabulary: Vocabulary | None = None,
+    encode: Encode | None = None,
+    weight: str | None = None,
     split: str | None = None,
     shard: tuple[int, int] | None = None,
     options: StoreOptions = None,
@@ -135,6 +139,10 @@ def read_shards(
         label: The name of the feature to use as the label. Records whose label is null are skipped.
         label_vocabulary: Turns a string label into an integer. A list numbers its words from 0, and a dict
             gives each word's number.
+        encode: Turns string or integer features into int64, by name. A list numbers its words from 1, and
+            gives 0 for any other. An integer gives that many hash buckets, from 0. A null is always 0.
+        weight: The name of a numeric feature, which makes each batch `(features, label, weight)`. It is
+            float32, and needs a label.
         split: The name of the split to read. The default is every record.
         shard: `(index, count)`, to read only this worker's records. All workers get equally many batches.
         options: The object store's settings, as in the config's `output.options`.
@@ -147,7 +155,7 @@ def read_shards(
             expired. A loop raises it too, for a shard that is damaged or cannot be fetched.
     """
     source = ShardSource(dataset, options, snapshot, since, between, split)
-    rows = StoredRows(source, RowChoice(features, label, label_vocabulary))
+    rows = StoredRows(source, RowChoice(features, label, label_vocabulary, encode, weight))
     return ShardBatches(StoredReader(rows, batch_size, shard, shuffle, seed))
 
 
@@ -162,6 +170,8 @@ def read_kafka(
     features: Globs | None = None,
     label: str | None = None,
     label_vocabulary: Vocabulary | None = None,
+    encode: Encode | None = None,
+    weight: str | None = None,
     split: str | None = None,
     shard: tuple[int, int] | None = None,
 ) -> Batches:
@@ -184,6 +194,10 @@ def read_kafka(
         label: The name of the feature to use as the label. Records whose label is null are skipped.
         label_vocabulary: Turns a string label into an integer. A list numbers its words from 0, and a dict
             gives each word's number.
+        encode: Turns string or integer features into int64, by name. A list numbers its words from 1, and
+            gives 0 for any other. An integer gives that many hash buckets, from 0. A null is always 0.
+        weight: The name of a numeric feature, which makes each batch `(features, label, weight)`. It is
+            float32, and needs a label.
         split: The name of the split to read. The default is every record.
         shard: `(index, count)`, to read only this worker's partitions.
 
@@ -194,5 +208,7 @@ def read_kafka(
         HeadraceError: An argument or the config is wrong, or the topic or its schema cannot be found. A loop
             raises it too, for a message that stops the reader or offsets that Kafka no longer has.
     """
-    options = LiveOptions(start, stop, cache, batch_size, features, label, label_vocabulary, split, shard)
+    options = LiveOptions(
+        start, stop, cache, batch_size, features, label, label_vocabulary, encode, weight, split, shard
+    )
     return Batches(KafkaReader(config, topic, options))

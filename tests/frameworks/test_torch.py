@@ -17,6 +17,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import headrace
 from tests.docs import examples
+from tests.readers.encoded import OPTIONS, expected_trips, weighted_rows
 from tests.training.trips import array, record, trip
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
@@ -92,6 +93,14 @@ def test_batches_hold_what_was_sent(fleet, workers):
     assert (type(batches[0]), type(features)) == (list, dict)
     types = [features[name].dtype for name in ("id", "jd", "engine.rpm", "gear-present", "car")]
     assert types == [torch.int64, torch.float64, torch.float32, torch.bool, object]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_encoded_features_and_weights_are_tensors(fleet, workers):
+    batches = list(loader(fleet.batches(**OPTIONS), workers))
+    assert weighted_rows(batches, nested) == expected_trips()
+    features, _, weight = batches[0]
+    assert (features["car"].dtype, weight.dtype) == (torch.int64, torch.float32)
 
 
 def test_embedding_bag_takes_a_ragged_feature(fleet):

@@ -63,6 +63,7 @@ def test_the_examples_run(project):
     assert names["optimizer"].iterations == 9
     assert sum(len(labels) for _, labels in names["unseen"]) == 540 - 10 * 32
     run_examples("docs/batches.md", {})
+    run_examples("docs/encoding.md", {})
 
 
 def test_the_querying_page(project):
@@ -155,6 +156,8 @@ def test_only_the_intended_names_are_public():
         "feature_spec",
         "snapshot",
         "statistics",
+        "vocabulary",
+        "message_decoder",
     }
     intended |= {
         "decode_avro",

@@ -1,6 +1,5 @@
 """Gives a reader's batches as Arrow."""
 
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,33 +9,40 @@ import pyarrow.compute as pc
 from headrace.decode.formats import typed_features
 from headrace.errors import HeadraceError
 from headrace.features.arrow import ArrowConverter, column_type
-from headrace.features.feature import DType
+from headrace.frameworks.numpy import row_weights
 from headrace.readers.batcher import BatchSlices
+from headrace.readers.encoding import EncodedLayout, as_numbers
 from headrace.readers.reader import Reader
 
 
 def record_batch_reader(reader: Reader) -> Any:
     """A `pyarrow.RecordBatchReader` of the next epoch."""
-    label, vocabulary = reader.selection.label, reader.selection.vocabulary
+    selection = reader.selection
+    label, vocabulary, weight = selection.label, selection.vocabulary, selection.weight
     numbered = label.name if label and vocabulary else None
-    selected = set(reader.selection.names)
+    selected = set(selection.names) - ({weight.name} if weight else set())
+    encoded = EncodedLayout(typed_features(reader.schema).subset(selected), selection.encoders)
     # Words are looked up as the bytes that they are, without escapes.
     features = [
         each.with_logical_type(None) if each.name == numbered else each
-        for each in typed_features(reader.schema)
+        for each in encoded.layout.features
         if each.name in selected
     ]
     converter = ArrowConverter(features, "to_arrow", kept=[label.name] if label else [])
     schema = converter.schema
     if label and vocabulary:
         index = schema.get_field_index(label.name)
-        numbers = replace(label, dtype=DType.INT64, logical_type=None)
-        schema = schema.set(index, pa.field(label.name, column_type(numbers)))
+        schema = schema.set(index, pa.field(label.name, column_type(as_numbers(label))))
         words, ids = pa.array(vocabulary, pa.binary()), pa.array(vocabulary.values(), pa.int64())
+    if weight:
+        schema = schema.append(pa.field(weight.name, pa.float32()))
 
     def convert(slices: BatchSlices) -> list[Any]:
         first, bounds = int(slices.bounds[0]), slices.bounds.tolist()
-        rows = converter.convert(slices.batch).slice(first, bounds[-1] - first)
+        rows = converter.convert(encoded.convert(slices.batch))
+        if weight:
+            rows = rows.append_column(schema.field(-1), pa.array(row_weights(slices.batch, weight)))
+        rows = rows.slice(first, bounds[-1] - first)
         if numbered:
             rows = rows.set_column(index, schema.field(index), _numbered(rows.column(index), words, ids))
         return [rows.slice(start - first, end - start) for start, end in pairwise(bounds)]

@@ -13,6 +13,7 @@ from headrace.frameworks.tensorflow.fit_input import untracked_steps
 from headrace.frameworks.tensorflow.kafka_dataset import resumable
 from headrace.readers.options import positive
 from headrace.readers.position import CHECKPOINT_FILE, Checkpoint, Cursors, Position
+from headrace.readers.reader import Json, check_same_options
 from headrace.shards.stores.local import fsync
 
 _WEIGHTS_PREFIX, _WEIGHTS_SUFFIX = "resume-", ".weights.h5"
@@ -26,7 +27,8 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
     A checkpoint holds the weights, the optimizer's state, the epoch and the position in the topic. The
     callback restores the last one when training starts. It works out the position from the number of steps
     taken, so `fit` may get the dataset mapped or prefetched, but not shuffled, filtered or rebatched. It
-    warns if it finds such a step. A repeated dataset needs `steps_per_epoch`.
+    warns if it finds such a step. A repeated dataset needs `steps_per_epoch`. It refuses a checkpoint that
+    was saved under another `encode` or `weight`.
 
     Args:
         dataset: The dataset exactly as `kafka_dataset` returned it, without `cache`.
@@ -46,6 +48,7 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
             )
         self._reader, self._folder = resumable[dataset], Path(folder)
         self._dataset, self._topic_range = dataset, self._reader.plan.topic_range
+        self._options = self._reader.plan.selection.encode_and_weight()
         self._save_freq = positive(save_freq, "save_freq")
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -58,7 +61,10 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
                 "records out, use `split` or give them a sample weight of 0 in a `map`",
                 ", ".join(steps),
             )
-        saved = Checkpoint.load(self._folder)
+        if saved := Checkpoint.load(self._folder):
+            check_same_options(
+                saved.options, self._options, f"ResumeCallback: the checkpoint in {self._folder}"
+            )
         self._start_cursors = (
             self._topic_range.cursors_at(Position.from_json(saved.position))
             if saved
@@ -167,17 +173,17 @@ class ResumeCallback(keras.callbacks.Callback):  # type: ignore[misc]
             # Without steps_per_epoch an epoch is a pass, and a finished one may yet grow with its topic.
             fit_epoch = self._pass_number
         position = self._topic_range.position(self._progress.cursors() or self._start_cursors)
-        _write_checkpoint(self._folder, self.model, position, fit_epoch)
+        _write_checkpoint(self._folder, self.model, position, fit_epoch, self._options)
         self._unsaved_batches = 0
 
 
-def _write_checkpoint(folder: Path, model: Any, position: Position, epoch: int) -> None:
+def _write_checkpoint(folder: Path, model: Any, position: Position, epoch: int, options: Json) -> None:
     """The weights get a new name each time, so replacing the file that names them commits both at once."""
     folder.mkdir(parents=True, exist_ok=True)
     weights = folder / f"{_WEIGHTS_PREFIX}{uuid.uuid4().hex}{_WEIGHTS_SUFFIX}"
     model.save_weights(weights)
     draft = folder / f"{CHECKPOINT_FILE}.tmp"
-    draft.write_text(Checkpoint(weights.name, position.to_json(), epoch).to_json())
+    draft.write_text(Checkpoint(weights.name, position.to_json(), epoch, options).to_json())
     fsync(weights, draft, folder)
     draft.replace(folder / CHECKPOINT_FILE)
     fsync(folder)

@@ -78,7 +78,7 @@ def torch_batches(selection: Selection, slices: BatchSlices) -> list[Any]:
 
 def _batch(batch: NumpyBatch) -> Any:
     if isinstance(batch, tuple):
-        return _FeaturesAndLabel([_batch(batch[0]), _feature(batch[1])])
+        return _FeaturesAndLabel([_batch(batch[0]), *map(_feature, batch[1:])])
     return _Features(zip(batch, map(_feature, batch.values()), strict=True))
 
 

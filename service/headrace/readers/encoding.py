@@ -5,6 +5,7 @@ import reprlib
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from numbers import Integral
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.kernels import words as kernels
 from headrace.kernels.columns import START, WORD
 from headrace.kernels.jit import Ints, as_bytes
-from headrace.kernels.words import Words
+from headrace.kernels.words import Flags, Words
 from headrace.text import counted
 
 WordList = Sequence[str] | Sequence[bytes] | Sequence[int] | NDArray[Any]
@@ -33,7 +34,7 @@ class HashBuckets:
 
     def numbers(self, batch: Batch, feature: Feature) -> Ints:
         """For each of the feature's flat values."""
-        words, nulls = _words_in(batch, feature), batch.nulls(feature)
+        words, nulls = _words_in(batch, feature), blanks(batch, feature)
         out = np.empty(len(nulls), np.int64)
         _check(kernels.hash_buckets(_BUCKET_PREFIX, self.count, words, nulls, out))
         return out
@@ -66,7 +67,9 @@ class WordTable:
         return cls(digest.hexdigest(), holds_integers, data, spans, table, seed)
 
     def numbers(self, batch: Batch, feature: Feature) -> Ints:
-        words, nulls = _words_in(batch, feature), batch.nulls(feature)
+        return self.look_up(_words_in(batch, feature), blanks(batch, feature))
+
+    def look_up(self, words: Words, nulls: Flags) -> Ints:
         out = np.empty(len(nulls), np.int64)
         _check(kernels.look_up(self.table, self.seed, (as_bytes(self.data), self.spans), words, nulls, out))
         return out
@@ -76,7 +79,7 @@ class WordTable:
 
 
 Encoder = HashBuckets | WordTable
-Encode = Mapping[str, WordList | int]
+Encode = Mapping[str, WordList | int | Encoder]
 
 
 def as_encoder(given: Any, feature: Feature, option: str) -> Encoder:
@@ -101,6 +104,24 @@ def check_has_words(feature: Feature, option: str) -> None:
         raise ConfigError(
             f"{option}: {feature.name!r} is {feature.type_text}, and only strings and integers are words"
         )
+
+
+def blanks(batch: Batch, feature: Feature) -> Flags:
+    """Which of a feature's flat values are no words: nulls, and padding.
+
+    No mask shows the padding of `fit`, so it is known by its value. A plain 0 is too likely to be a word.
+    """
+    nulls = batch.nulls(feature)
+    if feature.shape and feature.dtype == DType.BYTES:
+        nulls |= _padding_table(feature).look_up(_words_in(batch, feature), nulls) != kernels.UNKNOWN
+    elif feature.shape and feature.fill is not None:
+        nulls |= batch.cells(feature.name) == feature.fill
+    return nulls
+
+
+@cache
+def _padding_table(feature: Feature) -> WordTable:
+    return WordTable.from_option([feature.fill or ""], feature, "fill")
 
 
 def as_word_list(given: Any, option: str) -> Sequence[Any]:

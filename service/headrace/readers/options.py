@@ -56,7 +56,7 @@ class Selection:
         features: Globs | None,
         label: str | None,
         vocabulary: Vocabulary | None,
-        encode: Encode | Mapping[str, Encoder] | None = None,
+        encode: Encode | None = None,
         weight: str | None = None,
     ) -> Self:
         patterns = as_patterns(features)

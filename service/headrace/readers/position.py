@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -124,6 +124,8 @@ class Checkpoint(NamedTuple):
     position: str
     epoch: int
     """The epoch that the position lies in, from 0."""
+    options: dict[str, Any]
+    """The dataset's `encode` and `weight`. The file has them only if there are any."""
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
@@ -131,10 +133,13 @@ class Checkpoint(NamedTuple):
         if not path.exists():
             return None
         with versioned.parsed(_CHECKPOINT_KIND, _CHECKPOINT_VERSION, path.read_bytes(), str(path)) as fields:
-            return cls(fields["weights"], fields["position"], int(fields["epoch"]))
+            return cls(
+                fields["weights"], fields["position"], int(fields["epoch"]), dict(fields.get("options", {}))
+            )
 
     def to_json(self) -> str:
-        return versioned.dump(_CHECKPOINT_KIND, _CHECKPOINT_VERSION, self._asdict())
+        fields = {name: value for name, value in self._asdict().items() if name != "options" or value}
+        return versioned.dump(_CHECKPOINT_KIND, _CHECKPOINT_VERSION, fields)
 
 
 def cursors_for(position: Position, topic: TopicMetadata, worker: Worker) -> Cursors:

@@ -19,6 +19,7 @@ from headrace.frameworks.tensorflow.tensors import (
     without_auto_sharding,
 )
 from headrace.readers.batcher import ReadyBatches
+from headrace.readers.encoding import Encode
 from headrace.readers.live.cache_folder import MEMORY, PREFIX, CacheFolder
 from headrace.readers.live.opening import LiveOptions, plan_reading
 from headrace.readers.live.ranges import Start, Stop
@@ -40,6 +41,8 @@ def kafka_dataset(
     features: Globs | None = None,
     label: str | None = None,
     label_vocabulary: Vocabulary | None = None,
+    encode: Encode | None = None,
+    weight: str | None = None,
     split: str | None = None,
     shard: tuple[int, int] | None = None,
 ) -> Any:
@@ -61,21 +64,27 @@ def kafka_dataset(
         label: The name of the feature to use as the label. Records whose label is null are skipped.
         label_vocabulary: Turns a string label into an integer. A list numbers its words from 0, and a dict
             gives each word's number.
+        encode: Turns string or integer features into int64, by name. A list numbers its words from 1, and
+            gives 0 for any other. An integer gives that many hash buckets, from 0. A null is always 0.
+        weight: The name of a numeric feature, which makes each batch `(features, label, weight)`. It is
+            float32, and needs a label.
         split: The name of the split to read. The default is every record.
         shard: `(index, count)`, to read only this worker's partitions.
 
     Returns:
-        A `tf.data.Dataset` of `{name: tensor}` batches, or of `(features, label)` if `label` is given. An
-        error during a pass arrives as a `tf.errors.OpError`.
+        A `tf.data.Dataset` of `{name: tensor}` batches, of `(features, label)` if `label` is given, or of
+        `(features, label, weight)`. An error during a pass arrives as a `tf.errors.OpError`.
 
     Raises:
         HeadraceError: An argument or the config is wrong, the topic or its schema cannot be found, or
             filling the cache folder failed.
     """
-    options = LiveOptions(start, stop, cache, batch_size, features, label, label_vocabulary, split, shard)
+    options = LiveOptions(
+        start, stop, cache, batch_size, features, label, label_vocabulary, encode, weight, split, shard
+    )
     plan = plan_reading(config, topic, options)
     reader, selection = LiveReader(plan), plan.selection
-    packer = Packer(plan.layout, selection.names)
+    packer = Packer(plan.layout, selection.names, selection.encoders)
 
     if cache is None:
         tracked = ResumableReader(reader)
@@ -101,7 +110,8 @@ def _cache_prefix(cache: str | os.PathLike[str], reader: LiveReader, packer: Pac
     """The prefix of the reader's file cache, which this fills if need be."""
     plan, selection = reader.plan, reader.plan.selection
     folder = CacheFolder(cache, plan.config, plan.topic_range)
-    entry = folder.entry(plan.schema, [plan.batch_size, selection.names, selection.label_mask, plan.split])
+    contents: list[Any] = [plan.batch_size, selection.names, selection.label_mask, plan.split]
+    entry = folder.entry(plan.schema, [*contents, *sorted(selection.encode_and_weight().items())])
     if not folder.has(entry):
         with folder.staging() as staging:
             entry = folder.publish(staging, entry, _fill_cache(reader, packer, str(staging / PREFIX)))

@@ -5,7 +5,7 @@ of strings, whatever the number of features. Its first string holds the length o
 last the text of the bytes features. Each one between holds the columns of one kind of cell, end to end.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -37,6 +37,7 @@ from headrace.kernels.columns import (
 )
 from headrace.kernels.jit import Bytes, Ints, as_bytes, helper, kernel
 from headrace.kernels.memory import copy, load, store
+from headrace.readers.encoding import EncodedLayout, Encoder
 
 Packed = NDArray[np.object_]
 """Byte strings, with a row for each batch."""
@@ -56,9 +57,15 @@ _PACKED_TYPES = {
 class Packer:
     """Packs the named features, or all of them. The column of a bytes feature holds its values' lengths."""
 
-    def __init__(self, layout: Layout, names: Iterable[str] | None = None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        names: Iterable[str] | None = None,
+        encoders: Mapping[str, Encoder] | None = None,
+    ) -> None:
         names = list(layout.features.names if names is None else names)
-        self.layout = layout = Layout(layout.features.subset(names))
+        self._encoded = EncodedLayout(layout.features.subset(names), encoders or {})
+        self.layout = layout = self._encoded.layout
         self.features = [layout.features[name] for name in names]
         levels = {level for feature in self.features for level in layout.levels_of(feature)}
         slots = [layout.features.index(feature.name) for feature in self.features]
@@ -74,8 +81,7 @@ class Packer:
 
         The batch may have any layout, as long as it has the named features.
         """
-        if batch.features != self.layout.features:
-            batch = batch.select(self.layout)
+        batch = self._encoded.convert(batch)
         bounds = np.array([0, len(batch)] if bounds is None else bounds, np.int64)
         count = len(bounds) - 1
         columns = (batch.arena, batch.slots, batch.levels, as_bytes(batch.heap))

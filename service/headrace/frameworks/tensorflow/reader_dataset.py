@@ -24,7 +24,7 @@ from headrace.frameworks.tensorflow.tensors import (
 )
 from headrace.readers.batcher import ReadyBatches
 from headrace.readers.options import Selection
-from headrace.readers.reader import Reader
+from headrace.readers.reader import Json, Reader
 from headrace.readers.stored.order import window_rows
 from headrace.readers.stored.reader import StoredReader
 from headrace.readers.stored.rows import StoredRows
@@ -71,7 +71,9 @@ def checkpointable_dataset(
         return tf.data.Dataset.range(chunks.count).map(no_autograph(chunk))
 
     passes = tf.data.Dataset.random(seed, rerandomize_each_iteration=bool(shuffle)).take(1)
-    return _batches_of(reader, packer, passes.flat_map(no_autograph(chunks_of)))
+    dataset = _batches_of(reader, packer, passes.flat_map(no_autograph(chunks_of)))
+    options = reader.selection.encode_and_weight()
+    return _refusing_other_options(dataset, options) if options else dataset
 
 
 def packed_dataset(
@@ -108,12 +110,30 @@ def unpacked(packed: Any, packer: Packer, selection: Selection, count: int | Non
 
 
 def _packer(reader: Reader) -> Packer:
-    return Packer(Layout(reader.schema.features), reader.selection.names)
+    return Packer(Layout(reader.schema.features), reader.selection.names, reader.selection.encoders)
 
 
 def _batches_of(reader: Reader, packer: Packer, packed: Any) -> Any:
     dataset = unpacked(packed, packer, reader.selection, reader.batch_count())
     return dataset if reader.options()["shard"] is None else without_auto_sharding(dataset)
+
+
+def _refusing_other_options(dataset: Any, options: Json) -> Any:
+    """A saved iterator holds batches that are already encoded, so it must not serve other options.
+
+    It also holds the element that a `flat_map` is working on, which here is the text of its own options.
+    """
+    ours = ", ".join(f"{name}={value!r}" for name, value in sorted(options.items()))
+
+    def checked(batch: Any, theirs: Tensor) -> Any:
+        text = tf.strings.join(["the checkpoint is for ", theirs, f", and this dataset has {ours}"])
+        with tf.control_dependencies([tf.debugging.Assert(tf.equal(theirs, ours), [text])]):
+            return tf.nest.map_structure(tf.identity, batch)
+
+    repeated = no_autograph(lambda text: tf.data.Dataset.from_tensors(text).repeat())
+    saved = tf.data.Dataset.from_tensors(ours).flat_map(repeated)
+    endless = saved.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    return tf.data.Dataset.zip((dataset, endless)).map(no_autograph(checked))
 
 
 class _Chunks:

@@ -9,6 +9,7 @@ from headrace.frameworks.tensorflow.parsing import parse
 from headrace.frameworks.tensorflow.reader_dataset import checkpointable_dataset
 from headrace.frameworks.tensorflow.shard_records import ShardRecords, record_upgrades
 from headrace.frameworks.tensorflow.tensors import to_model_inputs, with_cardinality, without_auto_sharding
+from headrace.readers.encoding import Encode
 from headrace.readers.options import Globs, Time, Vocabulary, Worker, positive
 from headrace.readers.stored.query import (
     ShardSlice,
@@ -32,6 +33,8 @@ def shard_dataset(
     features: Globs | None = None,
     label: str | None = None,
     label_vocabulary: Vocabulary | None = None,
+    encode: Encode | None = None,
+    weight: str | None = None,
     split: str | None = None,
     shard: tuple[int, int] | None = None,
     options: StoreOptions = None,
@@ -51,13 +54,18 @@ def shard_dataset(
         label: The name of the feature to use as the label. Records whose label is null are skipped.
         label_vocabulary: Turns a string label into an integer. A list numbers its words from 0, and a dict
             gives each word's number.
+        encode: Turns string or integer features into int64, by name. A list numbers its words from 1, and
+            gives 0 for any other. An integer gives that many hash buckets, from 0. A null is always 0.
+        weight: The name of a numeric feature, which makes each batch `(features, label, weight)`. It is
+            float32, and needs a label.
         split: The name of the split to read. The default is every record.
         shard: `(index, count)`, to read only this worker's records. All workers get equally many batches.
         options: The object store's settings, as in the config's `output.options`.
 
     Returns:
-        A `tf.data.Dataset` of `{name: tensor}` batches, or of `(features, label)` if `label` is given. Its
-        `len()` is known. An error during a pass arrives as a `tf.errors.OpError`.
+        A `tf.data.Dataset` of `{name: tensor}` batches, of `(features, label)` if `label` is given, or of
+        `(features, label, weight)`. Its `len()` is known. An error during a pass arrives as a
+        `tf.errors.OpError`.
 
     Raises:
         HeadraceError: An argument is wrong, the dataset cannot be read or is damaged, or the snapshot's
@@ -65,9 +73,10 @@ def shard_dataset(
     """
     worker, batch_size = Worker.from_option(shard), positive(batch_size, "batch_size")
     source = ShardSource(dataset, options, snapshot, since, between, split)
-    chosen = StoredRows(source, RowChoice(features, label, label_vocabulary))
+    chosen = StoredRows(source, RowChoice(features, label, label_vocabulary, encode, weight))
     stored, shards, selection = chosen.stored, chosen.shards, chosen.selection
-    if (upgrades := record_upgrades(chosen)) is None:
+    # TensorFlow has no op for the hash, and a vocabulary would be a constant of the graph.
+    if selection.encoders or (upgrades := record_upgrades(chosen)) is None:
         return checkpointable_dataset(chosen, batch_size, shard, shuffle, seed)
 
     records, total_rows = ShardRecords(chosen, upgrades), chosen.filter.count(shards)

@@ -34,7 +34,7 @@ def shaped(feature: Feature, values: Tensor, row_splits: Sequence[Tensor]) -> Te
 def to_model_inputs(
     batches: Any, to_tensors: Callable[[Tensor], Tensors], selection: Selection, **map_options: Any
 ) -> Any:
-    """Turn each batch into `{name: tensor}`, or with a label into `({name: tensor}, label)`."""
+    """Turn each batch into `{name: tensor}`, `({name: tensor}, label)` or that with a weight."""
     vocabulary = _Vocabulary(selection.vocabulary) if selection.vocabulary else None
 
     def element(batch: Tensor) -> Any:
@@ -43,7 +43,10 @@ def to_model_inputs(
         if selection.label is None:
             return inputs
         label = tensors[selection.label.name]
-        return inputs, tf.ragged.map_flat_values(vocabulary, label) if vocabulary else label
+        label = tf.ragged.map_flat_values(vocabulary, label) if vocabulary else label
+        if selection.weight is None:
+            return inputs, label
+        return inputs, label, tf.cast(tensors[selection.weight.name], tf.float32)
 
     return batches.map(no_autograph(element), **map_options)
 

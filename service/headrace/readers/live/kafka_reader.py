@@ -58,7 +58,11 @@ class KafkaReader(Reader):
         self._options = _saved_options(plan, options)
         # The caller's own objects may change later, or be of a kind that cannot be pickled.
         self._given = replace(
-            options, start="earliest", stop=None, label_vocabulary=plan.selection.vocabulary
+            options,
+            start="earliest",
+            stop=None,
+            label_vocabulary=plan.selection.vocabulary,
+            encode=plan.selection.encoders,
         )
         self._pass: _Pass | None = None
         self._saved: _Saved | None = None

@@ -21,6 +21,7 @@ from headrace.kafka.cluster import Cluster
 from headrace.kafka.reader import RangeReader
 from headrace.pipeline.policy import MAX_BAD_AT_START
 from headrace.pipeline.reassembly import Reassembler
+from headrace.readers.encoding import Encode
 from headrace.readers.live.cache_folder import MEMORY, CacheFolder
 from headrace.readers.live.handover import as_snapshot, dataset_schema, position_after
 from headrace.readers.live.ranges import Start, Stop, TopicRange
@@ -43,6 +44,8 @@ class LiveOptions:
     features: Globs | None
     label: str | None
     label_vocabulary: Vocabulary | None
+    encode: Encode | None
+    weight: str | None
     split: str | None
     shard: tuple[int, int] | None
 
@@ -50,7 +53,9 @@ class LiveOptions:
         self.features = as_patterns(self.features)
 
     def select_from(self, available: FeatureSet) -> Selection:
-        return Selection.from_options(available, self.features, self.label, self.label_vocabulary)
+        return Selection.from_options(
+            available, self.features, self.label, self.label_vocabulary, self.encode, self.weight
+        )
 
 
 def plan_reading(source: ConfigSource, topic: str, options: LiveOptions) -> ReadPlan:

@@ -13,6 +13,7 @@ from headrace.features.batch import Batch
 from headrace.features.feature import Feature
 from headrace.features.statistics.added import NullRows
 from headrace.kernels.jit import Ints
+from headrace.readers.encoding import Encode
 from headrace.readers.options import Globs, Selection, Vocabulary, as_patterns
 from headrace.readers.stored.query import (
     ShardQuery,
@@ -144,6 +145,8 @@ class RowChoice(NamedTuple):
     features: Globs | None
     label: str | None
     label_vocabulary: Vocabulary | None
+    encode: Encode | None = None
+    weight: str | None = None
 
 
 class StoredRows:
@@ -151,10 +154,11 @@ class StoredRows:
 
     def __init__(self, source: ShardSource, choice: RowChoice) -> None:
         choice = choice._replace(features=as_patterns(choice.features))
-        self.source, self.choice = source, choice
         query = ShardQuery(source.dataset, source.options, source.snapshot, source.since, source.between)
         self.query, self.stored = query, query.stored
         self.selection = Selection.from_options(self.stored.features, *choice)
+        # The caller's lists may change later, and would be pickled for every worker.
+        self.source, self.choice = source, choice._replace(encode=self.selection.encoders)
         self.shards = query.shards(source.split)
         self.filter = RowFilter(self.stored, self.selection.label, query.time_range)
 
