@@ -56,3 +56,18 @@ def arrow(decoded):
 
 def column(decoded, name):
     return arrow(decoded)[name].to_pylist()
+
+
+def use_impressions(rig, **settings):
+    rig.topic_settings.update(schema=str(save(rig.folder, SCHEMA)), **settings)
+
+
+def as_rows(batches):
+    """Of NumPy batches, with plain values."""
+    rows = []
+    for batch in batches:
+        lists = {
+            name: each.to_list() if isinstance(each, tuple) else each.tolist() for name, each in batch.items()
+        }
+        rows += [dict(zip(lists, each, strict=True)) for each in zip(*lists.values(), strict=True)]
+    return rows

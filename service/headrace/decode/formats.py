@@ -5,13 +5,15 @@ from importlib import import_module
 from headrace.config import TopicConfig
 from headrace.decode.envelope.format import EnvelopeFormat
 from headrace.decode.format import Format
-from headrace.features.feature import TEXT_KEY, DType, FeatureSet, LogicalType, ReaderSchema
+from headrace.features.feature import JOIN_FORMAT, TEXT_KEY, DType, FeatureSet, LogicalType, ReaderSchema
 from headrace.features.map_keys import with_keys_of
 from headrace.features.select import METADATA_TYPES, is_text_from_kafka, key_features
 
 
 def typed_features(schema: ReaderSchema) -> FeatureSet:
     """The features, with the logical types that they lost by being stored, as far as the text says."""
+    if schema.format == JOIN_FORMAT:
+        return schema.features
     config = TopicConfig.model_validate({"format": schema.format, "envelope": schema.envelope})
     available = load_format(config).reader(schema.text).features
     metadata = {source: each for source, each in METADATA_TYPES.items() if source not in available}

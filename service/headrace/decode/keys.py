@@ -12,9 +12,9 @@ from headrace.decode.batch import BatchDecoder
 from headrace.decode.format import Reader, UnknownFields, null_default
 from headrace.decode.writers import SchemaOrigin
 from headrace.errors import Fault, Reason
-from headrace.features.batch import Batch, Decoded, Layout
+from headrace.features.batch import Decoded, Layout
 from headrace.features.feature import Feature, FeatureSet
-from headrace.features.gather import gather, join_columns, reorder
+from headrace.features.gather import gather, join_columns, null_rows, reorder
 from headrace.features.select import KEY_MASK, KEY_PREFIX, key_features
 from headrace.messages import Messages
 
@@ -64,7 +64,7 @@ class KeyedDecoder:
         self._keys = BatchDecoder(origin, reader, FeatureSet(map(_as_in_schema, own)), lenient)
         self._values = value_decoder(FeatureSet(each for each in features if not _is_in_key(each)))
         self.writers = self._values.writers
-        self._no_key = Batch.blank(self._keys.layout, _one_row(self._keys.layout))
+        self._no_key = null_rows(self._keys.layout, 1)
 
     def decode(self, messages: Messages) -> Decoded:
         keys, as_key_fault = self._keys.decode(keys_as_values(messages)), cache(key_fault)
@@ -96,7 +96,3 @@ def _is_in_key(feature: Feature) -> bool:
 def _as_in_schema(feature: Feature) -> Feature:
     levels = tuple(replace(level, source=level.source.removeprefix(KEY_PREFIX)) for level in feature.levels)
     return replace(feature, source=feature.source.removeprefix(KEY_PREFIX), levels=levels)
-
-
-def _one_row(layout: Layout) -> np.typing.NDArray[np.int64]:
-    return np.array([1] + [0] * len(layout.features.levels))

@@ -112,12 +112,14 @@ class TopicDecoder:
         most_lookups: int | None = None,
         *,
         may_extend: bool = False,
+        for_serving: bool = False,
     ) -> None:
         """`most_lookups` bounds the writer schemas that one call asks for, by leaving later messages out.
 
-        With `may_extend`, and if the topic is set to `evolve`, `decode` may raise SchemaOutgrown.
+        With `may_extend`, and if the topic is set to `evolve`, `decode` may raise SchemaOutgrown. With
+        `for_serving`, no row is dropped.
         """
-        self.topic, self.config = topic, config
+        self.topic, self.config, self._for_serving = topic, config, for_serving
         self.reader: ReaderSchema | None = None
         self._most_tried = most_lookups if any(each.uses_registry for each in config.parts) else None
         self._values, *keys = (
@@ -216,7 +218,10 @@ class TopicDecoder:
         value, key = self._load(schema)
         if not (self.config.has_steps or any(map(is_from_steps, schema.features))):
             return self._decoder_of(schema.features, value, key)
-        steps = StepRunner(self.bound_steps(schema), schema.features)
+        bound = self.bound_steps(schema)
+        if self._for_serving:
+            bound = self.steps.for_serving(bound, schema.features)
+        steps = StepRunner(bound, schema.features)
         return SteppedDecoder(self._decoder_of(steps.inputs, value, key), steps)
 
     def bound_steps(self, schema: ReaderSchema) -> BoundSteps:

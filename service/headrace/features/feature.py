@@ -271,6 +271,9 @@ class SchemaText:
     inferred: bool
 
 
+JOIN_FORMAT = "join"
+"""In place of a schema's format, for a dataset that a join writes."""
+
 TEXT_KEY = SchemaText("string", "", inferred=False)
 
 

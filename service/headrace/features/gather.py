@@ -59,6 +59,12 @@ def reorder(batch: Batch, rows: Ints) -> Batch:
     return result
 
 
+def null_rows(layout: Layout, count: int) -> Batch:
+    """Zeros, with false masks and with arrays that are empty or padded."""
+    one = Batch.blank(layout, np.array([1] + [0] * len(layout.features.levels)))
+    return gather([(one, np.zeros(count, np.int64))])
+
+
 def join_columns(layout: Layout, parts: Sequence[Batch]) -> Batch:
     """Between them the parts have each feature of the layout once, and perhaps others.
 

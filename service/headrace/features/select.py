@@ -19,8 +19,10 @@ from headrace.text import counted, did_you_mean
 METADATA_PREFIX = "kafka-"
 METADATA_TYPES = {f"{METADATA_PREFIX}timestamp": LogicalType.TIMESTAMP_MILLIS}
 KEY_PREFIX, HEADER_PREFIX = f"{METADATA_PREFIX}key.", f"{METADATA_PREFIX}header."
-ADDED_PREFIX = "features.add."
+ADDED_PREFIX = "added:"
 """Of the source of each feature that an expression adds."""
+LABEL_PREFIX = "label:"
+"""A join's label has the source `label:<name>`, and the features that come with it `label:<name>:...`."""
 WEIGHT = Feature("sample-weight", "sample.keep", DType.FLOAT32, default=1.0)
 
 _KEY = FieldPath(f"{METADATA_PREFIX}key")
@@ -34,8 +36,12 @@ def is_from_kafka(feature: Feature) -> bool:
     return feature.source in _METADATA or feature.source.startswith((KEY_PREFIX, HEADER_PREFIX))
 
 
+def is_added(feature: Feature) -> bool:
+    return feature.source == ADDED_PREFIX + feature.name
+
+
 def is_from_steps(feature: Feature) -> bool:
-    return feature.source.startswith(ADDED_PREFIX) or feature == WEIGHT
+    return is_added(feature) or feature == WEIGHT
 
 
 def is_text_from_kafka(feature: Feature, has_text_key: bool) -> bool:

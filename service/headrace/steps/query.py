@@ -4,7 +4,6 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from headrace.errors import SchemaError
@@ -12,7 +11,7 @@ from headrace.features.arrow import ArrowConverter, Flags
 from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
 from headrace.features.from_arrow import ArrowImporter, flags_of, in_one_piece, validity_of
-from headrace.features.gather import gather
+from headrace.features.gather import null_rows
 from headrace.features.naming import FieldPath
 from headrace.steps.engine import Complaint, Rows, connect, quoted
 from headrace.steps.expression import SELECT, Expression, is_clock_or_session, not_of_its_row
@@ -220,10 +219,7 @@ class RowQuery:
 
     def _trial_rows(self) -> Any:
         """A row of nulls, and one of zeros."""
-        layout = Layout(self.inputs)
-        rows = gather(
-            [(Batch.blank(layout, np.array([1] + [0] * len(self.inputs.levels))), np.zeros(2, np.int64))]
-        )
+        rows = null_rows(Layout(self.inputs), 2)
         for feature in self.inputs:
             if feature.is_mask and not feature.levels:
                 rows.cells(feature.name)[1] = True

@@ -14,7 +14,14 @@ from headrace.features.feature import Feature, FeatureSet
 from headrace.features.gather import join_columns, reorder
 from headrace.features.overrides import Overrides, message_faults
 from headrace.features.row_time import own_times_ms, time_feature
-from headrace.features.select import ADDED_PREFIX, WEIGHT, array_fits, select_features, without_names
+from headrace.features.select import (
+    ADDED_PREFIX,
+    WEIGHT,
+    array_fits,
+    is_added,
+    select_features,
+    without_names,
+)
 from headrace.features.splits import HashShares
 from headrace.text import printable
 
@@ -39,7 +46,9 @@ class RowSteps:
         """`source` starts a warning. Samples with different prefixes are independent."""
         self.settings, self._source, self._hash_prefix = settings, source, hash_prefix
         conditions = {WHERE: settings.where, _SAMPLE_WHERE: settings.sample and settings.sample.where}
-        self.adds = {name: _parse(ADDED_PREFIX + name, text) for name, text in settings.features.add.items()}
+        self.adds = {
+            name: _parse(f"features.add.{name}", text) for name, text in settings.features.add.items()
+        }
         self.conditions = [_parse(key, text) for key, text in conditions.items() if text]
 
     @property
@@ -82,6 +91,39 @@ class RowSteps:
         time = time_feature(features, self.settings.time) if self.settings.time else None
         return BoundSteps(query, added, sample, shares, time, selected.subset(used), features, fits)
 
+    def for_serving(self, bound: "BoundSteps", wanted: FeatureSet) -> "BoundSteps":
+        """With no step that drops a row, and only the expressions that the wanted features need."""
+        needed = {self._add_of(each) for each in wanted}
+        for name, expression in reversed(self.adds.items()):
+            if name in needed:
+                needed |= {each for each in self.adds if each.lower() in _names_in(expression)}
+        query, inputs = None, FeatureSet(())
+        if adds := {name: each for name, each in self.adds.items() if name in needed}:
+            from headrace.steps.query import RowQuery
+
+            query = RowQuery(self._source, bound.inputs, adds, [])
+            inputs = query.inputs
+        added = FeatureSet(each for each in bound.added if self._add_of(each) in adds)
+        return BoundSteps(query, added, None, None, None, inputs, wanted, bound.fits)
+
+    def derived_from(self, names: Iterable[str], features: FeatureSet) -> set[str]:
+        """The added ones among the features whose expressions use any of these, at whatever remove."""
+        used, adds = {name.lower() for name in names}, set[str | None]()
+        for name, expression in self.adds.items():
+            if used & _names_in(expression):
+                used.add(name.lower())
+                adds.add(name)
+            else:
+                used.discard(name.lower())
+        return {each.name for each in features if self._add_of(each) in adds}
+
+    def _add_of(self, feature: Feature) -> str | None:
+        """The key of `features.add` that gives it."""
+        if not is_added(feature):
+            return None
+        is_array = bool(feature.levels)
+        return feature.levels[0].name if is_array else feature.name.removesuffix("-present" * feature.is_mask)
+
     def _own_names(self, available: FeatureSet) -> set[str]:
         return {name for name in self.adds if name not in available}
 
@@ -120,10 +162,10 @@ class StepRunner:
     def __init__(self, steps: BoundSteps, wanted: FeatureSet, has_weight: bool = False) -> None:
         """With `has_weight`, the rows come with a weight, which a sample then multiplies."""
         self._steps, self._has_weight, self.layout = steps, has_weight, Layout(wanted)
-        own = [each for each in wanted if each.source.startswith(ADDED_PREFIX)]
-        kept = [each for each in wanted if each not in own and (has_weight or each != WEIGHT)]
-        self._kept, self._added = Layout(FeatureSet(kept)), Layout(FeatureSet(own))
-        all_added = FeatureSet(wanted[each.name] if each in own else each for each in steps.added)
+        own = FeatureSet(filter(is_added, wanted))
+        kept = [each for each in wanted if each.name not in own and (has_weight or each != WEIGHT)]
+        self._kept, self._added = Layout(FeatureSet(kept)), Layout(own)
+        all_added = FeatureSet(own[each.name] if each.name in own else each for each in steps.added)
         self._overrides = Overrides(steps.query.added if steps.query else all_added, all_added, steps.fits)
         self.inputs = FeatureSet(
             [*kept, *(each for each in steps.inputs if each.name not in self._kept.features)]
@@ -178,6 +220,10 @@ def _parse(key: str, text: str) -> "Expression":
     from headrace.steps.expression import parse_expression
 
     return parse_expression(key, text)
+
+
+def _names_in(expression: "Expression") -> set[str]:
+    return {parts[0].lower() for parts in expression.names}
 
 
 def _as_added(feature: Feature) -> Feature:

@@ -1,0 +1,3 @@
+from tests.ingest.conftest import rig
+
+__all__ = ["rig"]
