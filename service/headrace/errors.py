@@ -36,6 +36,14 @@ class DamagedFile(HeadraceError):
     """A stored file that is cut short, or fails its checksum."""
 
 
+class NoDataset(ConfigError):
+    """A place that holds no dataset."""
+
+
+class ShardRemoved(HeadraceError):
+    """A shard that the log names, and that is no longer there."""
+
+
 class Conflict(HeadraceError):
     """What is buffered for a partition can no longer be committed. Drop it, and recover."""
 

@@ -9,10 +9,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from headrace.check.findings import Finding, TopicSample, failure
+from headrace.check.joins import check_joins
 from headrace.check.topic import TopicCheck
 from headrace.config import Config, OutputConfig
 from headrace.decode.registry import Registry, open_registry
 from headrace.errors import HeadraceError
+from headrace.features.feature import FeatureSet
 from headrace.ingest.topic_set import check_schema_files
 from headrace.kafka.clients import check_properties
 from headrace.kafka.cluster import Cluster
@@ -39,7 +41,11 @@ def check_all(config: Config) -> Iterator[Finding | TopicSample]:
     """Yield each result as it is found. After a failure, the checks that can still run do."""
     check_properties(config.kafka)
     registry = open_registry(config)
-    counts = (len(config.topic_names), "topic"), (len(config.topic_globs), "glob")
+    counts = (
+        (len(config.topic_names), "topic"),
+        (len(config.topic_globs), "glob"),
+        (len(config.joins), "join"),
+    )
     yield Finding("ok", "config", " and ".join(counted(count, noun) for count, noun in counts if count))
     with Cluster(config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS) as cluster:
         has_broker = yield from _check_broker(cluster)
@@ -50,9 +56,14 @@ def check_all(config: Config) -> Iterator[Finding | TopicSample]:
         names = config.topic_names + (yield from _check_globs(config, cluster))
         if config.output and names:
             yield from _check_permissions(cluster, group_id(config), names)
+        features: dict[str, FeatureSet] = {}
         for name in names:
             if has_registry or not any(each.uses_registry for each in config.topic(name).parts):
-                yield from TopicCheck(config, name, cluster, registry, config.output if has_store else None)
+                for item in TopicCheck(config, name, cluster, registry, config.output if has_store else None):
+                    if isinstance(item, TopicSample):
+                        features[name] = item.batch.features
+                    yield item
+        yield from check_joins(config, features, has_store)
 
 
 def _check_broker(cluster: Cluster) -> Generator[Finding, None, bool]:

@@ -1,6 +1,7 @@
 """The config file: its keys, and how it is read."""
 
 from headrace.config.aws import AwsConfig
+from headrace.config.join import JoinConfig
 from headrace.config.load import ConfigSource, load_config
 from headrace.config.service import (
     Compression,
@@ -34,6 +35,7 @@ __all__ = [
     "FeaturesConfig",
     "FileFormat",
     "HttpConfig",
+    "JoinConfig",
     "Limits",
     "LogConfig",
     "OutputConfig",

@@ -2,12 +2,14 @@
 
 import re
 from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ByteSize, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from headrace.config.aws import IAM_MECHANISM, PROPERTY_PREFIX, AwsConfig, uses_iam
+from headrace.config.join import JoinConfig
 from headrace.config.topic import TopicConfig
 from headrace.config.values import MIB, ConfigPath, Properties, Seconds, Section, Size, resolve_path
 from headrace.errors import ConfigError
@@ -95,6 +97,7 @@ class Config(Section):
     log: LogConfig = LogConfig()
     shutdown_timeout_seconds: Seconds = Field(20, alias="shutdown_timeout")
     topics: dict[str, TopicConfig] = Field(min_length=1)
+    joins: dict[str, JoinConfig] = {}  # noqa: RUF012 - pydantic copies defaults.
 
     @property
     def topic_names(self) -> list[str]:
@@ -110,7 +113,7 @@ class Config(Section):
 
         Kafka's own topics start with an underscore, so only a glob that does too can match them.
         """
-        if not _TOPIC_NAME.fullmatch(name):
+        if not _TOPIC_NAME.fullmatch(name) or name in self.joins:
             return None
         globs = (glob for glob in self.topic_globs if glob.startswith("_") or not name.startswith("_"))
         return (
@@ -121,9 +124,21 @@ class Config(Section):
         if (entry := self.entry_for(name)) is None:
             if name in self.topics:
                 raise ConfigError(f"{name!r} is a glob; give the name of one topic that it matches")
+            if name in self.joins:
+                raise ConfigError(f"{name!r} is a join, which only its shards hold; read it with read_shards")
             hint = did_you_mean(name, self.topic_names) or f"; it has {', '.join(self.topics)}"
             raise ConfigError(f"the config has no topic {name!r}{hint}")
         return self.topics[entry]
+
+    @property
+    def join_order(self) -> list[str]:
+        """Each join comes after those that it reads."""
+        order = TopologicalSorter({name: each.inputs for name, each in self.joins.items()}).static_order()
+        return [name for name in order if name in self.joins]
+
+    def root_topic(self, name: str) -> str:
+        """The topic whose partitions and times a dataset has."""
+        return self.root_topic(self.joins[name].rows) if name in self.joins else name
 
     def required_output(self) -> OutputConfig:
         if self.output is None:
@@ -177,6 +192,34 @@ class Config(Section):
                         f"if the {what} have no registry prefix, set `framing`"
                     )
         return self
+
+    @model_validator(mode="after")
+    def _check_joins(self) -> Self:
+        for name, join in self.joins.items():
+            if not _TOPIC_NAME.fullmatch(name) or name.startswith("_"):
+                raise ValueError(f"joins: name {name!r} with letters, digits, . _ and -, and no _ in front")
+            if name.lower() in map(str.lower, self.topics):
+                raise ValueError(f"joins.{name}: a topic has this name, and they would share a folder")
+            for source in join.inputs:
+                self._check_join_input(name, source)
+        try:
+            self.join_order  # noqa: B018 - it is worked out to find a cycle.
+        except CycleError as cycle:
+            raise ValueError(f"joins: they form a cycle: {' reads '.join(cycle.args[1][::-1])}") from None
+        return self
+
+    def _check_join_input(self, join: str, source: str) -> None:
+        if source in self.joins:
+            return
+        if (entry := self.entry_for(source)) is None:
+            hint = did_you_mean(source, [*self.topic_names, *self.joins]) or "; add it to `topics`"
+            raise ValueError(f"joins.{join}: the config has no topic or join {source!r}{hint}")
+        topic = self.topics[entry]
+        if topic.time is None and "timestamp" not in topic.features.metadata:
+            raise ValueError(
+                f"joins.{join}: the rows of {source!r} have no stored time. Set topics.{entry}.time or, for "
+                "a new dataset, `features: {metadata: [timestamp]}`"
+            )
 
 
 def topics_by_name(topics: Any) -> Any:

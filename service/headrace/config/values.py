@@ -99,6 +99,7 @@ def as_list(value: Any) -> Any:
 
 ConfigPath = Annotated[Path, AfterValidator(resolve_path)]
 Seconds = Annotated[float, BeforeValidator(_parse_duration), Field(gt=0)]
+SecondsOrZero = Annotated[float, BeforeValidator(_parse_duration), Field(ge=0)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Text = Annotated[str, BeforeValidator(_property_text)]
 Properties = Annotated[dict[str, Text], AfterValidator(_resolve_certificate_paths)]

@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Collection
+from typing import Protocol
 
 from headrace.ingest.end_offsets import EndOffsets
 from headrace.ingest.member import Member
@@ -9,20 +11,42 @@ from headrace.ingest.topic import ServiceContext
 from headrace.ingest.topic_set import TopicSet
 from headrace.ingest.watch import ClusterWatch
 from headrace.ingest.writer import State
+from headrace.kafka.messages import Key
 
 _TICK_SECONDS = 0.05
-_REPORT_SECONDS = 0.5
+_REPORT_SECONDS = _FLUSH_SECONDS = 0.5
+
+
+class Joins(Protocol):
+    """They run on a thread of their own, so no call blocks."""
+
+    @property
+    def awaited_topics(self) -> Collection[str]:
+        """Once they are finishing, the topics of which they need more committed."""
+
+    def tick(self, partitions: Collection[Key]) -> None:
+        """These are this replica's now. Raises what has ended the thread."""
+
+    def finish(self) -> bool:
+        """Join every row whose window has closed. True once that is done."""
+
+    def raise_if_any_stopped(self) -> None: ...
 
 
 class Loop:
     def __init__(
-        self, member: Member, topics: TopicSet, watch: ClusterWatch, context: ServiceContext
+        self,
+        member: Member,
+        topics: TopicSet,
+        watch: ClusterWatch,
+        joins: Joins | None,
+        context: ServiceContext,
     ) -> None:
-        self.member = member
+        self.member, self._joins = member, joins
         self.end_offsets: EndOffsets | None = None
         self._topic_set, self._topics, self._watch, self._clock = topics, topics.open, watch, context.clock
         self._monitor, self._outages, self._stopped = context.monitor, context.outages, context.stopped
-        self._reported_at = 0.0
+        self._reported_at = self._flushed_at = 0.0
 
     def run(self, stopping: threading.Event, finishing: threading.Event) -> bool:
         """Return False once `stopping` is set, or True at the ends that the topics had at `finishing`."""
@@ -32,8 +56,10 @@ class Loop:
             if time.monotonic() >= next_tick:
                 self._tick()
                 self._topic_set.tick(self.member, is_finishing=finishing.is_set())
-                if finishing.is_set() and self._is_finished():
+                if finishing.is_set() and self._is_finished() and self._are_joins_finished():
                     self._stopped.raise_if_any()
+                    if self._joins:
+                        self._joins.raise_if_any_stopped()
                     return True
                 next_tick = time.monotonic() + _TICK_SECONDS
         return False
@@ -45,6 +71,8 @@ class Loop:
             topic.tick()
         for partition in self.member.partitions.values():
             partition.tick()
+        if self._joins:
+            self._joins.tick(self.member.partitions.keys())
         self._stopped.raise_if_all()
         self.member.sync_fetch_positions()
         if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
@@ -57,6 +85,17 @@ class Loop:
             return True
         self.end_offsets = self.end_offsets or EndOffsets(self._topics, self._outages, self._clock)
         return self.end_offsets.are_reached(self.member.partitions, self.member.has_joined)
+
+    def _are_joins_finished(self) -> bool:
+        """They wait for labels that have come since the end was fixed, so those must not wait for a roll."""
+        if self._joins is None or self._joins.finish():
+            return True
+        if time.monotonic() - self._flushed_at >= _FLUSH_SECONDS:
+            self._flushed_at, awaited = time.monotonic(), self._joins.awaited_topics
+            for (topic, _), partition in self.member.partitions.items():
+                if topic in awaited and not partition.oldest_commit:
+                    partition.commit_now()
+        return False
 
     def _report(self) -> None:
         self._reported_at = time.monotonic()

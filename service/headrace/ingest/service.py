@@ -14,7 +14,7 @@ from headrace.config import Config
 from headrace.decode.registry import open_registry
 from headrace.errors import HeadraceError
 from headrace.executors import SerialExecutor, WorkerPool
-from headrace.ingest.loop import Loop
+from headrace.ingest.loop import Joins, Loop
 from headrace.ingest.member import Member
 from headrace.ingest.outages import Cancelled, Outages
 from headrace.ingest.stopped import StoppedTopics
@@ -104,12 +104,25 @@ class Service:
             cleanup.callback(topics.close)
             topics.open_first(partial(first_matches, config.required_output()))
             self._stopped_topics.raise_if_all()
+            joins = self._start_joins(context, cleanup) if config.joins else None
             member = Member(
                 config, topics.open, offsets, context.outages, self.monitor, self._stopping, self._clock
             )
-            self._loop = Loop(member, topics, watch, context)
+            self._loop = Loop(member, topics, watch, joins, context)
             cleanup.callback(self._leave, member)
             self._consume(self._loop)
+
+    def _start_joins(self, context: ServiceContext, cleanup: ExitStack) -> Joins:
+        from headrace.joins.runner import (
+            JoinRunner,  # DuckDB and pyarrow are loaded only where they are used.
+        )
+
+        cluster = Cluster(self._config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS)
+        joins = JoinRunner(self._config, cluster, self.monitor, context.outages, self._stopping, self._clock)
+        cleanup.callback(lambda: self._wait_for_broker(joins.close()))
+        context.outages.retry(joins.open)
+        joins.start(self._stopped_topics)
+        return joins
 
     def _consume(self, loop: Loop) -> None:
         """An unforeseen error may have struck in the middle of a range, so it commits nothing."""

@@ -18,7 +18,7 @@ class StoppedTopics:
         self._monitor = monitor
         self._errors: dict[str, HeadraceError] = {}
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._errors
 
     def __len__(self) -> int:

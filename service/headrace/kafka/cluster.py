@@ -115,14 +115,20 @@ class Cluster:
     def watermarks(self, topic: str, partitions: Iterable[int]) -> dict[int, Watermarks]:
         return self.offsets(TopicMetadata(topic, None, tuple(partitions))).watermarks
 
-    def offsets(self, topic: TopicMetadata) -> TopicOffsets:
+    def offsets(
+        self, topic: TopicMetadata, isolation: IsolationLevel = IsolationLevel.READ_COMMITTED
+    ) -> TopicOffsets:
         """Two requests for each broker, however many partitions there are."""
         keys = [(topic.name, each) for each in topic.partitions]
         lows: dict[Key, Any] = {}
         highs: dict[Key, Any] = {}
         self._list_offsets(keys, _EARLIEST, lows, topic.name)
-        self._list_offsets(keys, _LATEST, highs, topic.name)
+        self._list_offsets(keys, _LATEST, highs, topic.name, isolation)
         return _topic_offsets(topic, lows, highs, None)
+
+    def high_watermarks(self, topic: TopicMetadata) -> TopicOffsets:
+        """As `offsets`, but each `high` is past the messages that an open transaction hides."""
+        return self.offsets(topic, IsolationLevel.READ_UNCOMMITTED)
 
     def survey(self, names: Collection[str]) -> dict[str, TopicOffsets | HeadraceError]:
         """Three requests for each broker, however many topics there are. One that fails hides no other."""
@@ -243,15 +249,19 @@ class Cluster:
         return requests
 
     def _list_offsets(
-        self, keys: list[Key], spec: OffsetSpec, answers: dict[Key, Any], topic: str | None = None
+        self,
+        keys: list[Key],
+        spec: OffsetSpec,
+        answers: dict[Key, Any],
+        topic: str | None = None,
+        isolation: IsolationLevel = IsolationLevel.READ_COMMITTED,
     ) -> None:
         """Fill `answers`, asking again for those that are missing. After an error it holds what came."""
         least_offset = 0 if spec in (_EARLIEST, _LATEST) else _NO_LATER_MESSAGE
 
         def list_offsets(seconds: float) -> None:
             wanted = {TopicPartition(*key): spec for key in keys if key not in answers}
-            committed = IsolationLevel.READ_COMMITTED
-            requests = self._admin.list_offsets(wanted, isolation_level=committed, request_timeout=seconds)
+            requests = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=seconds)
             failure: BaseException | None = None
             for place, request in requests.items():
                 if request.exception() is not None:

@@ -1,7 +1,7 @@
 """How the consumer loop reports on itself, and what the HTTP server asks in return."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, get_args
 
@@ -18,6 +18,8 @@ from headrace.monitor.state import (
     HISTORY_STEP_SECONDS,
     RECENT_EVENTS,
     BadEvent,
+    JoinProgress,
+    JoinState,
     OpenOutage,
     Progress,
     Rebalance,
@@ -99,6 +101,33 @@ class TopicMonitor:
         self._state.stop_cause = str(error)
 
 
+class JoinMonitor:
+    def __init__(self, state: JoinState, clock: Callable[[], float]) -> None:
+        self._state, self._clock = state, clock
+
+    def adopted(self, features: FeatureSet, version: int) -> None:
+        self._state.features, self._state.features_version = features, version
+
+    def progress(self, progress: JoinProgress) -> None:
+        self._state.progress = progress
+
+    def matched(self, rows: int, by_input: Mapping[str, int]) -> None:
+        self._state.joined_rows += rows
+        self._state.matched_rows.update(by_input)
+
+    def committed(self, shards: Sequence[ShardStatus], dropped: Mapping[str, int], dead_letters: int) -> None:
+        state = self._state
+        state.committed_shards += len(shards)
+        state.committed_records += sum(shard.records for shard in shards)
+        state.committed_bytes += sum(shard.size_bytes for shard in shards)
+        state.dropped_rows.update(dropped)
+        state.dead_letters += dead_letters
+        state.committed_at = self._clock()
+
+    def stopped(self, error: HeadraceError) -> None:
+        self._state.stop_cause = str(error)
+
+
 _LIBRDKAFKA_POLL_INTERVAL_MS = 300_000
 
 
@@ -106,6 +135,8 @@ class Monitor:
     def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
         self._config, self._clock = config, clock
         self._state = ServiceState({}, started_at=clock(), last_turn_at=clock())
+        self._state.joins = {name: JoinState(each) for name, each in config.joins.items()}
+        self.joins = {name: JoinMonitor(each, clock) for name, each in self._state.joins.items()}
         self.registry = CollectorRegistry()
         self._metrics = Metrics(self.registry, self._state)
         self.topics: dict[str, TopicMonitor] = {}

@@ -5,11 +5,11 @@ another thread takes a `.copy()` of a container before looping over it.
 """
 
 from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from headrace.config import TopicConfig
+from headrace.config import JoinConfig, TopicConfig
 from headrace.errors import Outage, Reason, ServiceName
 from headrace.features.feature import FeatureSet
 from headrace.features.statistics.described import RecentStatistics
@@ -131,12 +131,46 @@ class TopicState:
         return sorted({name for writer in self.writers for name in writer.dropped_fields})
 
 
+class JoinProgress(NamedTuple):
+    """Of this replica's partitions."""
+
+    waiting_rows: int = 0
+    delay_seconds: float = 0
+    """How long the rows that are next have been ready to join, had the other datasets been complete."""
+    waits_for: str | None = None
+    """What holds those rows up, if that is known."""
+    label_dead_letters: Mapping[str, int] = {}
+    """By label, in its whole dataset. Each may be a label that was missed."""
+
+
+@dataclass
+class JoinState:
+    config: JoinConfig
+    progress: JoinProgress = JoinProgress()  # noqa: RUF009 - a tuple cannot change.
+    stop_cause: str | None = None
+    features_version: int | None = None
+    features: FeatureSet | None = None
+    joined_rows: int = 0
+    """Those that were matched against the other datasets, before the row steps."""
+    matched_rows: Counter[str] = field(default_factory=Counter)
+    """By label or lookup."""
+    dropped_rows: Counter[str] = field(default_factory=Counter)
+    """By the name under which the log counts them."""
+    dead_letters: int = 0
+    committed_records: int = 0
+    committed_bytes: int = 0
+    committed_shards: int = 0
+    committed_at: float | None = None
+
+
 @dataclass
 class ServiceState:
     topics: dict[str, TopicState]
     """It is replaced and never changed, so it needs no copy."""
     started_at: float
     last_turn_at: float
+    joins: dict[str, JoinState] = field(default_factory=dict)
+    """Only the joins' thread writes these."""
     phase: Literal["starting", "running", "stopping"] = "starting"
     paused: bool = False
     pauses: int = 0

@@ -1,5 +1,6 @@
 """Reads a dataset as its log describes it: committed, published files and nothing else."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from typing import Annotated, Any, BinaryIO, Self, TypeVar
 
 import msgspec
 
-from headrace.errors import ConfigError, DamagedFile, HeadraceError
+from headrace.errors import ConfigError, DamagedFile, HeadraceError, NoDataset
 from headrace.features.defaults import FeatureHistory, Upgrade
 from headrace.features.feature import FeatureSet, ReaderSchema
 from headrace.features.statistics.summary import Statistics
@@ -61,7 +62,22 @@ class Dataset:
     ) -> None:
         self._store = open_store(location, options)
         self.location = self._store.location
-        seqs = at.seqs if at else self._published_seqs()
+        self._view(at.seqs if at else self._published_seqs({}), at, {})
+
+    def later(self) -> Self:
+        """A view of now. It reads only the entries that this one lacks."""
+        seqs = self._published_seqs(self.position.seqs)
+        numbers = paths.json_numbers(self._store.files(paths.FEATURES))
+        if seqs == self.position.seqs and numbers[-1:] == [self.position.features_version]:
+            return self
+        later = copy.copy(self)
+        vars(later).pop("_feature_history", None)
+        later._view(seqs, None, self.partitions)
+        if later.id != self.id or any(seqs.get(each, -1) < seq for each, seq in self.position.seqs.items()):
+            raise HeadraceError(f"{self.location} was deleted or rolled back while it was being read")
+        return later
+
+    def _view(self, seqs: dict[int, int], at: LogPosition | None, known: dict[int, Summary]) -> None:
         versions = read_history(self._store).versions  # After the log, so that it has every entry's version.
         self.id = versions[0].dataset_id
         if at is not None:
@@ -74,7 +90,8 @@ class Dataset:
         self.splits = newest.splits_config
         self.position = LogPosition(self.id, newest.number, dict(sorted(seqs.items())))
         with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
-            self.partitions = {each.partition: each for each in pool.map(self._outline, self.position.seqs)}
+            outlines = pool.map(self._outline, self.position.seqs, map(known.get, self.position.seqs))
+            self.partitions: dict[int, Summary] = {each.partition: each for each in outlines}
 
     @property
     def schema(self) -> ReaderSchema:
@@ -120,6 +137,17 @@ class Dataset:
         with ThreadPoolExecutor(_PARTITIONS_AT_ONCE) as pool:
             return list(pool.map(PartitionLog.entry, logs, self.position.seqs.values()))
 
+    def entry(self, partition: int, seq: int) -> Entry:
+        return PartitionLog(self._store, partition).entry(seq)
+
+    def entries_with_gaps(self, partition: int) -> Iterator[Entry]:
+        seqs = range(self.position.seqs[partition] + 1)
+        return PartitionLog(self._store, partition).entries_with_gaps(blocks(seqs))
+
+    def has(self, file: File) -> bool:
+        """False if the user has expired it."""
+        return self._store.exists(file.path)
+
     def dead_letter_files(self) -> list[DeadLetterFile]:
         return [file for summary in self.partitions.values() for file in summary.dead_letters]
 
@@ -150,8 +178,7 @@ class Dataset:
 
     def in_full(self, shard: Shard) -> Shard:
         """As its entry has it, with what summaries leave out."""
-        entry = PartitionLog(self._store, shard.partition).entry(shard.seq)
-        return next(each for each in entry.shards if each.path == shard.path)
+        return next(each for each in self.entry(shard.partition, shard.seq).shards if each.path == shard.path)
 
     def local_path(self, file: File) -> str | None:
         path = self._store.local_path(file.path)
@@ -173,10 +200,12 @@ class Dataset:
     def _feature_history(self) -> FeatureHistory:
         return FeatureHistory(map(self.features_at, self.versions))
 
-    def _published_seqs(self) -> dict[int, int]:
+    def _published_seqs(self, known: dict[int, int]) -> dict[int, int]:
         def published_seq(partition: int) -> int:
             log = PartitionLog(self._store, partition)
-            newest = log.newest()
+            if partition in known and not log.has(known[partition] + 1):
+                return known[partition]
+            newest = log.newest(known.get(partition))
             return -1 if newest is None else newest.seq - (not log.is_published(newest))
 
         partitions = logged_partitions(self._store)
@@ -184,9 +213,12 @@ class Dataset:
             seqs = dict(zip(partitions, pool.map(published_seq, partitions), strict=True))
         return {partition: seq for partition, seq in seqs.items() if seq >= 0}
 
-    def _outline(self, partition: int) -> Summary:
-        parts = PartitionLog(self._store, partition).parts(blocks(range(self.position.seqs[partition] + 1)))
-        return Summary.join(list(map(outline, parts)))
+    def _outline(self, partition: int, known: Summary | None) -> Summary:
+        seqs = range(known.last_seq + 1 if known else 0, self.position.seqs[partition] + 1)
+        if known and not seqs:
+            return known
+        parts = PartitionLog(self._store, partition).parts(blocks(seqs))
+        return Summary.join([*filter(None, [known]), *map(outline, parts)])
 
     def _refuse_foreign(self, position: LogPosition) -> None:
         if position.dataset_id != self.id:
@@ -207,7 +239,7 @@ def read_history(store: Store) -> History:
         inside = store.folders("")[:_FOLDERS_TO_SUGGEST]
         topics = [name for name in inside if store.files(f"{name}/{paths.FEATURES}")]
         hint = "; try " + " or ".join(f"{store.location}/{name}" for name in topics) if topics else ""
-        raise ConfigError(printable(f"there is no dataset at {store.location}{hint}"))
+        raise NoDataset(printable(f"there is no dataset at {store.location}{hint}"))
     return history
 
 

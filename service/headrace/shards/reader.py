@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterable
 from contextlib import closing
 
-from headrace.errors import DamagedFile, HeadraceError
+from headrace.errors import DamagedFile, HeadraceError, ShardRemoved
 from headrace.features.batch import Batch
 from headrace.features.defaults import Upgrade
 from headrace.shards.dataset import Dataset
@@ -37,7 +37,7 @@ class DatasetReader:
                         raise DamagedFile(f"{place} has more records than the log's {shard.count:,}")
                     yield upgrade(batch)
         except FileNotFoundError:
-            raise HeadraceError(f"{place} has been removed since the dataset was opened") from None
+            raise ShardRemoved(f"{place} has been removed since the dataset was opened") from None
         except OSError as error:
             raise HeadraceError(f"{place} cannot be read: {error.strerror or error}") from None
         if rows < shard.count:

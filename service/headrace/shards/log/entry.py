@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from headrace.chunked.state import ChunkState
 from headrace.errors import DamagedFile
@@ -60,6 +61,15 @@ class DeadLetterFile(File, frozen=True, kw_only=True):
     reasons: dict[str, int]
 
 
+class JoinPosition(msgspec.Struct, frozen=True):
+    """Which rows of a partition are joined: all those of entries below `next_seq`, and those of further
+    entries below `open_seq` that are due by `cutoff_ms`."""
+
+    next_seq: int = 0
+    open_seq: int = 0
+    cutoff_ms: int = 0
+
+
 class Entry(Document, frozen=True, kw_only=True):
     dataset_id: str
     partition: int
@@ -83,6 +93,8 @@ class Entry(Document, frozen=True, kw_only=True):
     chunks: dict[str, Any] | None = None
     shards: tuple[Shard, ...] = ()
     dead_letters: DeadLetterFile | None = None
+    joined: JoinPosition | UnsetType = UNSET
+    """Only in a join's log, whose offsets count the rows that it has taken."""
 
     @property
     def files(self) -> tuple[File, ...]:

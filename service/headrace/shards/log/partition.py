@@ -67,6 +67,13 @@ class PartitionLog:
             else:
                 yield from self.parts(inner_blocks(block))
 
+    def entries_with_gaps(self, spans: Iterable[range]) -> Iterator[Entry]:
+        for part in self.parts(spans):
+            if part.gaps and isinstance(part, Summary):
+                yield from self.entries_with_gaps(inner_blocks(range(part.first_seq, part.last_seq + 1)))
+            elif part.gaps and isinstance(part, Entry):
+                yield part
+
     def summary(self, block: range) -> Summary | None:
         """A summary may be missing. The entries say the same, only more slowly."""
         try:

@@ -76,11 +76,20 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
         )
 
     @property
+    def evolves(self) -> bool:
+        """A join always follows the features of its inputs."""
+        return bool(self.settings.get("evolve") or self.is_join)
+
+    @property
+    def is_join(self) -> bool:
+        return "rows" in self.settings
+
+    @property
     def steps(self) -> dict[str, Any]:
         """The settings that change a row's values or time, or which rows there are, and not its features."""
         features = self.settings.get("features", {})
         fits = {name: each["fit"] for name, each in features.get("overrides", {}).items() if "fit" in each}
-        steps = {key: self.settings.get(key) for key in ("time", "where", "sample")}
+        steps = {key: self.settings.get(key) for key in ("time", "where", "sample", "lookups")}
         return {
             key: each for key, each in (steps | {"add": features.get("add"), "fit": fits}).items() if each
         }

@@ -173,6 +173,7 @@ class Committer:
             chunks=pending.chunk_state.to_json(),
             shards=tuple(shard.describe(version) for shard in pending.shards.values()),
             dead_letters=pending.dead_letters.describe() if pending.dead_letters else None,
+            joined=pending.joined,
         )
 
     def _fence_after(self, newest: Entry | None, facts: PartitionFacts) -> Entry:
@@ -182,7 +183,7 @@ class Committer:
             carried: dict[str, Any] = {"start_version": start.version}
         else:
             offset = newest.next_offset
-            keys = ("start_version", "replay_from", "chunks", "leader_epochs")
+            keys = ("start_version", "replay_from", "chunks", "leader_epochs", "joined")
             carried = {key: getattr(newest, key) for key in keys}
         end_offset, epoch = facts.leader or (-1, -1)
         if not carried.get("leader_epochs") and epoch >= 0 and offset <= end_offset:

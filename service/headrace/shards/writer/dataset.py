@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from headrace.config import OutputConfig, TopicConfig
+from headrace.config import JoinConfig, OutputConfig, TopicConfig
 from headrace.errors import ConfigError
 from headrace.features.batch import Decoded
 from headrace.features.feature import ReaderSchema
@@ -36,7 +36,7 @@ class DatasetWriter:
         self,
         output: OutputConfig,
         topic: str,
-        config: TopicConfig,
+        config: TopicConfig | JoinConfig,
         group: str,
         store: Store | None = None,
         clock: Clock = time,

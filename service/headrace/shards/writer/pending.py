@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from msgspec import UNSET, UnsetType
+
 from headrace.chunked.state import ChunkState
-from headrace.config import TopicConfig
+from headrace.config import RowSettings
 from headrace.config.service import RollConfig
 from headrace.config.values import MIB
 from headrace.features.batch import Decoded, Layout
@@ -20,6 +22,7 @@ from headrace.kernels.jit import Ints
 from headrace.messages import BadMessages
 from headrace.retry import Clock
 from headrace.shards.format import ShardFormat
+from headrace.shards.log.entry import JoinPosition
 from headrace.shards.stores.store import Store
 from headrace.shards.writer.files import OpenDeadLetters, OpenShard, StagedFile
 from headrace.shards.writer.routing import Destination, Router
@@ -41,7 +44,7 @@ _LEAST_STEP_OF_SIZE = 1 / 64
 class ShardEncoder:
     """Routes and encodes rows for all the open ranges of a topic, so that a partition costs little memory."""
 
-    def __init__(self, format: ShardFormat[Any], config: TopicConfig) -> None:
+    def __init__(self, format: ShardFormat[Any], config: RowSettings) -> None:
         self._format, self._config = format, config
         self._open_shards: weakref.WeakSet[OpenShard] = weakref.WeakSet()
         self._router: tuple[Layout, Router] | None = None
@@ -115,6 +118,7 @@ class PendingRange:
         self.leader_epochs: EpochSpans = ()
         self.shards: dict[int, OpenShard] = {}
         self.dead_letters: OpenDeadLetters | None = None
+        self.joined: JoinPosition | UnsetType = UNSET
         self.files: list[StagedFile] = []
         self.features_version: int | None = None
         """That of its rows, once it has some."""
@@ -176,6 +180,10 @@ class PendingRange:
         if chunk_state is not None and chunk_state != self.chunk_state:
             self.chunk_state = chunk_state
             self._note_content()
+
+    def record_join(self, position: JoinPosition) -> None:
+        self.joined = position
+        self._note_content()
 
     def roll(self, leader_epochs: EpochSpans = ()) -> Self:
         with self._discarding_on_failure():

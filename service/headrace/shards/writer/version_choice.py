@@ -6,11 +6,12 @@ import uuid
 from dataclasses import replace
 from datetime import UTC
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 from msgspec import UNSET
 
-from headrace.config import OutputConfig, TopicConfig
+from headrace.config import JoinConfig, OutputConfig, TopicConfig
 from headrace.errors import ConfigError
 from headrace.features.evolve import check_unchanged, extend, only_adds, same_features
 from headrace.features.feature import Feature, FeatureSet, ReaderSchema
@@ -33,6 +34,7 @@ _READING_KEYS = {
     "where",
     "sample",
 }
+_JOINING_KEYS = {"rows", "labels", "lookups", "features", "time", "where", "sample"}
 _MAX_PARQUET_ARRAYS = 49  # pyarrow allows a schema 100 levels, and a list takes two.
 _FIXED_KEYS = {
     "splits": "splits",
@@ -48,7 +50,7 @@ class VersionChoice:
     def __init__(self, history: History, configured: FeaturesFile, location: str) -> None:
         """`configured` is the `first_version` that the writer's settings would give."""
         self._history, self._configured, self._location = history, configured, location
-        self._evolves = configured.settings.get("evolve", False)
+        self._evolves = configured.evolves
 
     def choose(self, proposed: ReaderSchema | None, start_offsets: StartOffsets) -> FeaturesFile:
         """An existing version that serves, or else the one to create."""
@@ -177,6 +179,15 @@ class VersionChoice:
 
     def _check_fixed_settings(self, newest: FeaturesFile) -> None:
         """A change would leak records between splits, or break readers that glob the dataset."""
+        if newest.is_join != self._configured.is_join:
+            holder = "a join" if newest.is_join else "a topic"
+            raise ConfigError(f"{self._location} holds {holder}. Give the join another name")
+        for key in ("rows", "labels", "time") if newest.is_join else ():
+            if (was := newest.settings.get(key)) != self._configured.settings.get(key):
+                raise ConfigError(
+                    f"{key} is {json.dumps(was)} in {self._location}, and rows that are joined already would "
+                    "not change with it. Restore the setting, or give the join a new name"
+                )
         for name, key in _FIXED_KEYS.items():
             old, new = (
                 msgspec.json.encode(getattr(each, name)).decode() for each in (newest, self._configured)
@@ -188,26 +199,37 @@ class VersionChoice:
                 )
 
 
-def first_version(topic: str, config: TopicConfig, output: OutputConfig) -> FeaturesFile:
-    settings = json.loads(config.model_dump_json(include=_READING_KEYS, exclude_defaults=True))
-    if config.key:
-        key = config.key.model_dump(mode="json", exclude={"schema_paths"}, exclude_defaults=True)
-        settings["key"] = key | {"schema": bool(config.key.schema_paths)}
-    start = config.start if isinstance(config.start, str) else config.start.astimezone(UTC).isoformat()
-    is_parquet = output.format == "parquet"
+def first_version(name: str, config: TopicConfig | JoinConfig, output: OutputConfig) -> FeaturesFile:
+    start, is_parquet = "earliest", output.format == "parquet"
+    if isinstance(config, JoinConfig):
+        settings = config.model_dump(mode="json", include=_JOINING_KEYS, exclude_defaults=True, by_alias=True)
+    else:
+        settings = _topic_settings(config)
+        start = config.start if isinstance(config.start, str) else config.start.astimezone(UTC).isoformat()
+    is_plain = isinstance(config, TopicConfig) and config.envelope == "none" and not config.has_steps
     return FeaturesFile(
-        format=NEWEST_FORMAT if is_parquet or config.envelope != "none" or config.has_steps else FORMAT,
+        format=FORMAT if is_plain and not is_parquet else NEWEST_FORMAT,
         file_format=output.format if is_parquet else UNSET,
         number=0,
         base=0,
         dataset_id=uuid.uuid4().hex,
-        topic=topic,
+        topic=name,
         compression=output.compression,
         folders=config.folders,
         splits=StoredSplits(config.splits.by, config.splits.fractions) if config.splits else None,
         start=Start(start, 0, {}),
-        settings=settings | {"schema": _schema_setting(config)},
+        settings=settings,
     )
+
+
+def _topic_settings(config: TopicConfig) -> dict[str, Any]:
+    settings: dict[str, Any] = json.loads(
+        config.model_dump_json(include=_READING_KEYS, exclude_defaults=True)
+    )
+    if config.key:
+        key = config.key.model_dump(mode="json", exclude={"schema_paths"}, exclude_defaults=True)
+        settings["key"] = key | {"schema": bool(config.key.schema_paths)}
+    return settings | {"schema": _schema_setting(config)}
 
 
 def _schema_setting(config: TopicConfig) -> bool | str:
@@ -224,6 +246,7 @@ def _with_reader(version: FeaturesFile, reader: ReaderSchema | None) -> Features
     types = reader.time_units | FeatureSet(filter(is_from_steps, reader.features)).logical_types
     if version.shard_format == "parquet":
         _check_depth(reader.features)
+    if version.shard_format == "parquet" or version.is_join:
         types |= reader.features.logical_types
     return msgspec.structs.replace(
         version,
@@ -251,7 +274,7 @@ def _column_type_change(newest: FeaturesFile, proposed: ReaderSchema, evolves: b
     is_fixed = newest.shard_format == "parquet" and not (proposed.inferred or evolves)
     for old in newest.reader.features if newest.reader else ():
         if (
-            (is_fixed or is_from_steps(old))
+            (is_fixed or is_from_steps(old) or (newest.is_join and old.time_unit))
             and old.name in proposed.features
             and (new := proposed.features[old.name]).logical_type != old.logical_type
         ):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 from msgspec import UNSET
 
-from headrace.config import OutputConfig, TopicConfig
+from headrace.config import JoinConfig, OutputConfig, TopicConfig
 from headrace.errors import Conflict, HeadraceError
 from headrace.features.feature import ReaderSchema
 from headrace.shards.log import paths
@@ -29,10 +29,12 @@ logger = logging.getLogger(__name__)
 class SchemaVersions:
     """Shared by the workers of all of a topic's partitions."""
 
-    def __init__(self, store: Store, topic: str, config: TopicConfig, output: OutputConfig) -> None:
+    def __init__(
+        self, store: Store, topic: str, config: TopicConfig | JoinConfig, output: OutputConfig
+    ) -> None:
         self._store = store
         self._configured = first_version(topic, config, output)
-        self._evolves = config.evolve
+        self._evolves = self._configured.evolves
         self._lock = threading.Lock()
         self._history = History.read(store)
         self._known_number = self._history.next_number

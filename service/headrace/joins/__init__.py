@@ -1,0 +1,1 @@
+"""Joins committed datasets into another: labels within a window, and lookups at a point in time."""

@@ -1,0 +1,74 @@
+"""The time for which a label's dataset lacks messages. A row whose window overlaps it has no known label."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from headrace.joins.inputs import InputDataset, Span
+from headrace.messages import NO_TIMESTAMP
+from headrace.shards.log.entry import Shard, lost_offsets
+from headrace.shards.log.summary import Summary
+
+_FIRST, _LAST = 0, -1
+
+
+class LackingTime:
+    """Before a topic's dataset starts, and in its gaps. The rows on both sides say when that was.
+
+    A partition that is stored from offset 0 lacks nothing before its first row, however late that is.
+    """
+
+    def __init__(self, source: InputDataset) -> None:
+        self._source = source
+        self._holes: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        self._edges_ms: dict[tuple[str, int], int] = {}
+
+    def spans(self) -> Iterator[Span]:
+        for log in self._source.dataset.partitions.values():
+            for seq, found_at_ms in self._holes_in(log):
+                after = [shard for shard in log.shards if shard.seq >= seq]
+                before = log.shards[: len(log.shards) - len(after)]
+                # What is missing was in Kafka before the hole was found.
+                last_ms = min(self._edge_ms(after, _FIRST) or found_at_ms, found_at_ms)
+                first_ms = self._edge_ms(before, _LAST) or 0
+                yield Span(min(first_ms, last_ms), max(first_ms, last_ms))
+
+    def _holes_in(self, log: Summary) -> list[tuple[int, int]]:
+        """The entry that follows each, and the time of that entry."""
+        if log.first_offset <= 0 and not log.gaps:
+            return []
+        key = log.partition, len(log.gaps)
+        if key not in self._holes:
+            dataset = self._source.dataset
+            gaps = (each for each in dataset.entries_with_gaps(log.partition) if lost_offsets(each.gaps))
+            entries = (dataset.entry(log.partition, seq) for seq in range(log.last_seq + 1))
+            start = (each for each in entries if each.first_offset == log.first_offset)
+            holes = [*([next(start)] if log.first_offset > 0 else []), *gaps]
+            self._holes[key] = [(each.seq, each.written_at_ms) for each in holes]
+        return self._holes[key]
+
+    def _edge_ms(self, shards: tuple[Shard, ...] | list[Shard], end: int) -> int | None:
+        """The time of the first or the last of these rows. A least or greatest time may be a straggler's."""
+        in_entry = [shard for shard in shards if shard.seq == shards[end].seq]
+        times_ms = [each for shard in in_entry if (each := self._shard_edge_ms(shard, end)) != NO_TIMESTAMP]
+        return (min if end == _FIRST else max)(times_ms, default=None)
+
+    def _shard_edge_ms(self, shard: Shard, end: int) -> int:
+        source, key = self._source, (shard.path, end)
+        if key not in self._edges_ms:
+            # If it cannot be read, the end that makes the hole widest.
+            edges_ms = [(shard.max_timestamp_ms if end == _FIRST else shard.min_timestamp_ms) or NO_TIMESTAMP]
+            if source.dataset.has(shard):
+                known = (each[each != NO_TIMESTAMP] for _, each in source.read(source.reader(()), shard))
+                edges_ms = [int(each[end]) for each in known if len(each)] or edges_ms
+            self._edges_ms[key] = edges_ms[end]
+        return self._edges_ms[key]
+
+
+def overlap_any(times_ms: np.ndarray, within_ms: int, spans: list[Span]) -> np.ndarray:
+    """Whether each window from a time overlaps one of the spans."""
+    if not spans:
+        return np.zeros(len(times_ms), np.bool_)
+    firsts_ms, lasts_ms = np.array(sorted(spans)).T
+    begun = np.searchsorted(firsts_ms, times_ms + within_ms, side="right")
+    return np.asarray((begun > 0) & (np.maximum.accumulate(lasts_ms)[begun - 1] >= times_ms))
