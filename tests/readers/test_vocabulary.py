@@ -17,7 +17,6 @@ from headrace.readers.stored import word_counts
 from tests.readers.encoded import by_frequency, words_in
 from tests.readers.judging import with_nulls
 from tests.readers.test_changed_features import write_random
-from tests.readers.test_shards import extend
 from tests.shards.writing import both_formats
 from tests.training.trips import Trips, array, by_id, record, rows, trip
 
@@ -74,9 +73,10 @@ def test_across_versions_and_at_a_snapshot(tmp_path, file_format, seed):
 
 
 @both_formats
-def test_on_s3(s3, file_format):
-    path = extend(s3.new_url(), range(100), output={"options": s3.options, "format": file_format})
-    assert headrace.vocabulary(path, "id", options=s3.options) == list(range(100))
+def test_on_s3(s3, trips):
+    trips.send(range(50)).ingest(path=(url := s3.new_url()), options=s3.options)
+    found = headrace.vocabulary(f"{url}/{trips.topic}", "car", options=s3.options)
+    assert found == by_frequency(trip(id)["car"] for id in range(50))
 
 
 @both_formats
