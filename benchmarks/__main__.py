@@ -20,6 +20,7 @@ NAMES = [
     "read_back",
     "record_input",
     "row_steps",
+    "joins",
     "vocabulary",
 ]
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from pydantic import TypeAdapter
 
-from headrace.config import Config, FeaturesConfig, TopicConfig, load_config
+from headrace.config import Config, FeaturesConfig, JoinConfig, RowSettings, TopicConfig, load_config
 from headrace.config.service import _OWNED_PROPERTIES
 from headrace.config.values import Section
 from tests.docs import examples
@@ -67,6 +67,12 @@ def test_every_config_key_is_listed_with_its_default(heading, model):
         else:
             assert field.is_required() == ("needed" in listed[key]), key
             assert field.is_required() or not field.default, key
+
+
+def test_every_key_of_a_join_is_listed():
+    own = dict(keys(JoinConfig)).keys() - dict(keys(RowSettings)).keys()
+    assert table("configuration.md", "A join").keys() == own
+    assert JoinConfig.model_fields["lateness_seconds"].default == 60
 
 
 def test_the_properties_that_may_not_change():

@@ -1,12 +1,14 @@
 """What a joined dataset holds, and the settings that shape it."""
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 import headrace
 from headrace.cli import app
 from headrace.errors import ConfigError
 from tests.decode.support import save
+from tests.docs import examples
 from tests.joins.shop import WITHIN_MS, click, customer, impression
 from tests.steps.support import SHOWN_AT, as_rows
 
@@ -179,3 +181,13 @@ def test_check_names_what_is_wrong(shop, change, words):
     result = CliRunner().invoke(app, ["check", str(shop.write_config())])
     assert words in f"{result.output} {result.exception}"
     assert (result.exit_code == 0) == (change == {})
+
+
+def test_the_manuals_example(shop):
+    [example] = map(yaml.safe_load, examples("docs/joins.md", "yaml"))
+    assert all(settings.items() <= shop.topics[name].items() for name, settings in example["topics"].items())
+    shop.settings["joins"] = example["joins"]
+    send_a_day(shop)
+    shop.run_to_end()
+    labels = list(shop.column("clicks").values())
+    assert labels.count(1) == 50 and 5 < labels.count(0) < 30

@@ -18,33 +18,47 @@ from headrace.joins.schema import NO_MATCH, Matches
 from headrace.kernels.jit import Ints
 from headrace.steps.engine import Connection
 
-# A join on the key alone would pair every row of a busy key with every one of its labels. So each key's
-# labels get a running count, and a row looks up only the two at the ends of its window.
-_LABELS = """
-    WITH moments AS (
-        SELECT {keys}, time, count(*) AS count, min(place) AS place
-        FROM (FROM others WHERE time BETWEEN {first_ms} AND {last_ms}) SEMI JOIN rows USING ({keys})
-        GROUP BY ALL
-    ), running AS MATERIALIZED (
-        SELECT *, sum(count) OVER (PARTITION BY {keys} ORDER BY time ROWS UNBOUNDED PRECEDING) AS total
-        FROM moments
-    ), windows AS (
-        SELECT *, time + {within_ms} AS closes FROM rows SEMI JOIN running USING ({keys})
+# Pairing each row with all of its key's others is several times quicker than an ASOF join. But for a busy key
+# it would take time in the square of their number, so those keys go the other way.
+_MOST_PAIRED = 8
+_CANDIDATES = f"""
+    WITH candidates AS MATERIALIZED (
+        FROM (FROM others WHERE time BETWEEN {{first_ms}} AND {{last_ms}}) SEMI JOIN rows USING ({{keys}})
+    ), busy_keys AS MATERIALIZED (
+        SELECT {{keys}} FROM candidates GROUP BY ALL HAVING count(*) > {_MOST_PAIRED}
+    ), quiet AS (
+        FROM candidates ANTI JOIN busy_keys USING ({{keys}})
+    ), busy AS (
+        SELECT {{keys}}, time, count(*) AS count, min(place) AS first_place, max(place) AS last_place
+        FROM candidates SEMI JOIN busy_keys USING ({{keys}}) GROUP BY ALL
+    ), busy_rows AS (
+        FROM rows SEMI JOIN busy_keys USING ({{keys}})
     )
-    SELECT windows.place, earliest.place, (latest.total - earliest.total + earliest.count)::BIGINT
-    FROM windows
-    ASOF JOIN running AS earliest ON {same_as_earliest} AND windows.time <= earliest.time
-    ASOF JOIN running AS latest ON {same_as_latest} AND windows.closes >= latest.time
-    WHERE earliest.time <= windows.closes
+"""
+# A busy key's labels get a running count, so that a row needs only the two at the ends of its window.
+_LABELS = """
+    , running AS MATERIALIZED (
+        SELECT *, sum(count) OVER (PARTITION BY {keys} ORDER BY time ROWS UNBOUNDED PRECEDING) AS total
+        FROM busy
+    )
+    SELECT own.place, arg_min(earliest.place, (earliest.time, earliest.place)), count(*)
+    FROM rows AS own JOIN quiet AS earliest
+        ON {same_as_earliest} AND earliest.time >= own.time AND earliest.time <= own.time + {within_ms}
+    GROUP BY own.place
+    UNION ALL
+    SELECT own.place, earliest.first_place, (latest.total - earliest.total + earliest.count)::BIGINT
+    FROM (SELECT *, time + {within_ms} AS closes FROM busy_rows) AS own
+    ASOF JOIN running AS earliest ON {same_as_earliest} AND own.time <= earliest.time
+    ASOF JOIN running AS latest ON {same_as_latest} AND own.closes >= latest.time
+    WHERE earliest.time <= own.closes
 """
 _LOOKUP = """
-    WITH latest AS (
-        SELECT {keys}, time, max(place) AS place
-        FROM (FROM others WHERE time BETWEEN 0 AND {last_ms}) SEMI JOIN rows USING ({keys})
-        GROUP BY ALL
-    )
-    SELECT windows.place, latest.place, 1::BIGINT
-    FROM rows AS windows ASOF JOIN latest ON {same_as_latest} AND windows.time >= latest.time
+    SELECT own.place, arg_max(latest.place, (latest.time, latest.place)), 1::BIGINT
+    FROM rows AS own JOIN quiet AS latest ON {same_as_latest} AND own.time >= latest.time
+    GROUP BY own.place
+    UNION ALL
+    SELECT own.place, latest.last_place, 1
+    FROM busy_rows AS own ASOF JOIN busy AS latest ON {same_as_latest} AND own.time >= latest.time
 """
 
 logger = logging.getLogger(__name__)
@@ -130,13 +144,13 @@ class Matcher:
 
     def _query(self, connection: Connection, rows: Any, others: _Stream, ascending_ms: Ints) -> list[Ints]:
         keys = [key_name(index) for index in range(self._key_count)]
-        sql = (_LOOKUP if self.within_ms is None else _LABELS).format(
+        sql = (_CANDIDATES + (_LOOKUP if self.within_ms is None else _LABELS)).format(
             keys=", ".join(keys),
-            first_ms=ascending_ms[0],
+            first_ms=0 if self.within_ms is None else ascending_ms[0],
             last_ms=ascending_ms[-1] + (self.within_ms or 0),
             within_ms=self.within_ms,
-            same_as_earliest=" AND ".join(f"windows.{key} = earliest.{key}" for key in keys),
-            same_as_latest=" AND ".join(f"windows.{key} = latest.{key}" for key in keys),
+            same_as_earliest=" AND ".join(f"own.{key} = earliest.{key}" for key in keys),
+            same_as_latest=" AND ".join(f"own.{key} = latest.{key}" for key in keys),
         )
         connection.register("rows", _Stream(rows.schema, lambda: iter(rows.to_batches())))
         connection.register("others", others)

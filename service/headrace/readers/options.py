@@ -10,16 +10,13 @@ from typing import Any, NamedTuple, Self
 
 from headrace.errors import ConfigError
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.features.select import WEIGHT, matching
+from headrace.features.select import LABEL_PREFIX, WEIGHT, matching
 from headrace.readers.encoding import Encode, Encoder, as_encoder, word_bytes
 from headrace.text import did_you_mean
 
 Globs = str | Iterable[str]
 Time = datetime | date | str
 Vocabulary = Sequence[str | bytes] | Mapping[str, int] | Mapping[bytes, int]
-
-LABEL_PREFIX = "label:"
-"""A join's label has the source `label:<name>`, and the features that come with it `label:<name>:...`."""
 
 
 class Worker(NamedTuple):
