@@ -9,7 +9,7 @@ import numpy as np
 from headrace.config import load_config
 from headrace.features.batch import Batch, Column, Decoded, Layout
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.messages import BadMessages, Messages
+from headrace.messages import NO_TIMESTAMP, BadMessages, Messages
 from headrace.monitor.monitor import Monitor, Progress
 
 MESSAGE_BYTES = 10
@@ -20,6 +20,22 @@ SPEED = FeatureSet(
         Feature("driver", "driver", DType.BYTES),
     ]
 )
+CTR = {
+    "rows": "cars",
+    "labels": {"clicks": {"key": "id", "within": "30m"}},
+    "lookups": {"owners": {"key": "id"}},
+    "sample": {"keep": 0.1, "by": "id"},
+}
+JOINED = {
+    "output": {"path": "s3://bucket/sets"},
+    "topics": {
+        "cars": {"format": "example", "time": "at", "where": "driver != 'Private Name'"},
+        "clicks": {"format": "example", "time": "at"},
+        "owners": {"format": "example", "time": "at"},
+    },
+    "joins": {"ctr": CTR},
+}
+"""A Scene's settings, with row steps and a join."""
 
 
 class Writer(NamedTuple):
@@ -43,12 +59,12 @@ class Scene:
         self.topic = self.monitor.topics["cars"]
         self._read = 0
 
-    def run(self, seconds, read=0, lag=0, growth=0):
+    def run(self, seconds, read=0, lag=0, growth=0, dropped=0):
         """Each second, read so many messages while the lag changes by `growth`."""
         for second in range(seconds):
             self.now += 1
             self._read += read
-            self.topic.decoded(decoded(read))
+            self.topic.decoded(decoded(read - dropped, dropped=dropped))
             self.topic.progress(0, Progress(self._read, 0, self._read + lag + second * growth))
             self.monitor.turn()
 
@@ -62,12 +78,15 @@ class Scene:
         return {problem["title"]: problem for problem in self.monitor.status()["problems"]}
 
 
-def decoded(rows, columns=None, features=SPEED, tombstones=0):
+def decoded(rows, columns=None, features=SPEED, tombstones=0, dropped=0, timeless=0):
     batch = Batch.from_columns(
         Layout(features), rows, {name: Column(np.array(values)) for name, values in (columns or {}).items()}
     )
-    messages = Messages.of([bytes(MESSAGE_BYTES)] * rows + [None] * tombstones)
-    return Decoded(messages, batch, np.arange(rows), {}, [], np.zeros(len(messages), np.int64))
+    messages = Messages.of([bytes(MESSAGE_BYTES)] * (rows + dropped) + [None] * tombstones)
+    made = Decoded(messages, batch, np.arange(rows), {}, [], np.zeros(len(messages), np.int64))
+    made.dropped = {"where": rows + np.arange(dropped)}
+    made.own_times_ms = np.where(np.arange(rows) < timeless, NO_TIMESTAMP, 1)
+    return made
 
 
 def get(url, **headers):

@@ -7,8 +7,8 @@ from prometheus_client import generate_latest
 from headrace.errors import Fault, Outage, Reason
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.monitor.metrics import MAX_FEATURES_PER_TOPIC
-from headrace.monitor.state import Progress, ShardStatus
-from tests.monitor.scene import MESSAGE_BYTES, SPEED, Scene, Writer, decoded
+from headrace.monitor.state import JoinProgress, Progress, ShardStatus
+from tests.monitor.scene import JOINED, MESSAGE_BYTES, SPEED, Scene, Writer, decoded
 from tests.needs import ROOT, program
 
 
@@ -18,8 +18,10 @@ def scene():
 
 
 @pytest.fixture
-def busy(scene):
+def busy():
     """Every metric has a series."""
+    scene = Scene(**JOINED)
+    scene.monitor.joins["ctr"].progress(JoinProgress(label_dead_letters={"clicks": 0}))
     scene.topic.adopted(SPEED, 1)
     scene.topic.decoded(decoded(2, {"speed-present": [True, False], "speed": [4, 0]}))
     scene.topic.progress(0, Progress(5, 3, 9, 2, scene.now))

@@ -3,12 +3,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from headrace.errors import Fault, Outage, Reason
+from headrace.errors import Fault, HeadraceError, Outage, Reason
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.monitor.server import serve
-from headrace.monitor.state import Progress, ShardStatus
+from headrace.monitor.state import JoinProgress, Progress, ShardStatus
 from tests.monitor.browser import chromium
-from tests.monitor.scene import SPEED, Scene, Writer, decoded
+from tests.monitor.scene import JOINED, SPEED, Scene, Writer, decoded
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"></script>"
 
@@ -110,8 +110,47 @@ def test_users_text_stays_text_and_fits_a_phone(scene, url, page):
     )
 
 
+def test_row_steps_and_a_throughput_that_counts_dropped_rows(page):
+    scene = Scene(**JOINED)
+    scene.topic.decoded(decoded(10, timeless=10))
+    scene.run(20, read=1000, dropped=998)
+    with serve(scene.monitor, scene.config.http) as url:
+        page.goto(url)
+        expect(page.locator("#totals dl").first).to_contain_text(re.compile(r"1,000.*, 0\.2% kept"))
+        steps = page.locator(".row-steps").first
+        expect(steps.locator("td.number")).to_have_text(["19,960", "10"])
+        expect(steps.locator(".aside")).to_have_text("50 of 20,010 rows kept")
+        expect(page.locator(".problem h2")).to_have_text("Rows of cars lack a time")
+        page.locator("#throughput svg").hover()
+        expect(page.locator("#throughput output")).to_contain_text("1,000 at ")
+    assert "Private" not in str(scene.monitor.status())
+
+
+def test_a_join_has_its_own_section_which_fits_a_phone(page):
+    scene = Scene(**JOINED)
+    join = scene.monitor.joins["ctr"]
+    join.adopted(SPEED, 0)
+    join.matched(8000, {"clicks": 2, "owners": 7999})
+    join.committed([ShardStatus("a", 900, 2048)], {"sample": 7099, "unlabelled": 12}, 1)
+    join.progress(JoinProgress(4200, 300, MARKUP, {"clicks": 3}))
+    page.set_viewport_size({"width": 375, "height": 700})
+    with serve(scene.monitor, scene.config.http) as url:
+        page.goto(url)
+        expect(page.locator(".join > .heading")).to_contain_text("joins cars to clicks and owners")
+        expect(page.locator(".join .figure")).to_have_text(["5 min", "4,200", "8,000", "900", "1"])
+        expect(page.locator(".join .totals")).to_contain_text(f"for {MARKUP}")
+        expect(page.locator(".matches td")).to_have_text(
+            ["clicks label", "2", "0.025%", "3", "owners lookup", "7,999", ">99.9%", ""]
+        )
+        expect(page.locator(".dropped-rows td.number")).to_have_text(["7,099", "12", "0"])
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        join.stopped(HeadraceError(MARKUP))
+        expect(page.locator(".problem")).to_contain_text(["The join ctr has stopped"])
+        assert page.locator("img").count() == 0
+
+
 def test_a_service_that_is_starting_in_light_and_dark(page):
-    scene = Scene()
+    scene = Scene(**JOINED)
     with serve(scene.monitor, scene.config.http) as url:
         page.goto(url)
         expect(page.locator("#health")).to_have_text("Starting")

@@ -18,14 +18,17 @@ from headrace.cli.display import (
     text,
     width_of,
 )
-from headrace.cli.inspect_report import DatasetReport, Totals
+from headrace.cli.inspect_report import DatasetReport, JoinInputs, Totals
 from headrace.shards.log.entry import lost_offsets
+from headrace.steps.row_steps import DROPPING_STEPS
 from headrace.text import byte_size, counted
 
 _SAMPLE_WIDTH = 24
 _MAX_LISTED = 8
 _NUMERIC = {"share", "target", "partition", "offsets", "records", "shards", "size", "version", "features"}
-_NUMERIC |= {"null", "min", "mean", "max", "std", "count"}
+_NUMERIC |= {"rows taken", "null", "min", "mean", "max", "std", "count"}
+
+_UNIT_SECONDS = {"d": 86_400, "h": 3600, "m": 60}
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " .:-=+*#@"
@@ -43,6 +46,7 @@ def show_report(report: DatasetReport) -> None:
         return fit_table(rows, width, _NUMERIC) if rows else None
 
     sections = {
+        "Join": table(_join(report.join)) if report.join else None,
         f"Splits, by {report.split_by}": table(_splits(report)),
         "Partitions": table(_partitions(report)),
         "Schema versions": table(_versions(report)),
@@ -72,7 +76,10 @@ def _overview(report: DatasetReport) -> Iterator[str]:
     if report.time_fallbacks:
         yield f"{counted(report.time_fallbacks, 'record')} took Kafka's time, for want of a usable one"
     if report.dropped_rows:
-        dropped = (f"{counted(count, 'row')} by `{step}`" for step, count in report.dropped_rows.items())
+        dropped = (
+            f"{counted(count, 'row')} {'by' if cause in DROPPING_STEPS else 'as'} `{cause}`"
+            for cause, count in report.dropped_rows.items()
+        )
         yield f"Dropped: {', '.join(dropped)}"
     if report.expired_shards:
         yield f"Left out: {counted(report.expired_shards, 'expired shard')}"
@@ -84,6 +91,22 @@ def _overview(report: DatasetReport) -> Iterator[str]:
 
 def _total_cells(totals: Totals) -> Row:
     return {"records": f"{totals.records:,}", "shards": f"{totals.shards:,}", "size": byte_size(totals.bytes)}
+
+
+def _join(join: JoinInputs) -> list[Row]:
+    rows = [{"input": join.rows, "role": "rows", "key": "", "within": ""}]
+    for role, inputs in (("label", join.labels), ("lookup", join.lookups)):
+        for name, each in inputs.items():
+            key = ", ".join(own if own == other else f"{own} = {other}" for own, other in each["key"].items())
+            within = _duration(each["within_seconds"]) if "within_seconds" in each else ""
+            rows.append({"input": name, "role": role, "key": key, "within": within})
+    return rows
+
+
+def _duration(seconds: float) -> str:
+    """As a config would give it."""
+    unit = next((name for name, size in _UNIT_SECONDS.items() if seconds % size == 0), "s")
+    return f"{seconds / _UNIT_SECONDS.get(unit, 1):.12g}{unit}"
 
 
 def _splits(report: DatasetReport) -> list[Row]:
@@ -102,11 +125,12 @@ def _partitions(report: DatasetReport) -> list[Row]:
     rows = []
     for each in report.partitions:
         skipped = each.skipped | {"lost by Kafka": lost_offsets(each.gaps), "rewinds": len(each.rewinds)}
-        offsets = f"{each.first_offset} to {each.next_offset - 1}"
+        taken = each.next_offset - each.first_offset
+        offsets = f"{each.first_offset} to {each.next_offset - 1}" if taken > 0 else "none"
         rows.append(
             {
                 "partition": str(each.partition),
-                "offsets": offsets if each.first_offset < each.next_offset else "none",
+                **({"rows taken": f"{taken:,}"} if report.join else {"offsets": offsets}),
                 **_total_cells(each),
                 "skipped": ", ".join(f"{kind}: {count:,}" for kind, count in skipped.items() if count),
             }
@@ -194,10 +218,10 @@ def _notes(fields: dict[str, Any]) -> Iterator[str]:
 
 
 def _dead_letters(report: DatasetReport) -> list[Row]:
-    rows = []
+    rows, place = [], "row" if report.join else "offset"
     for group in report.dead_letters:
         letter = group.example
-        example = f"partition {letter.partition} offset {letter.offset}: {letter.detail}" if letter else ""
+        example = f"partition {letter.partition} {place} {letter.offset}: {letter.detail}" if letter else ""
         rows.append({"reason": group.reason, "count": f"{group.count:,}", "example": example})
     return rows
 

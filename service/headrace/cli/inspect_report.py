@@ -17,12 +17,12 @@ from headrace.features.feature import FeatureSet
 from headrace.features.gather import gather
 from headrace.features.statistics.described import FeatureStatistics, Lengths, describe
 from headrace.features.statistics.summary import Histogram
+from headrace.monitor.state import DROP_CAUSES
 from headrace.shards.dataset import Dataset
 from headrace.shards.log.entry import DeadLetterFile, Shard
 from headrace.shards.log.summary import Summary
 from headrace.shards.reader import DatasetReader
 from headrace.shards.statistics import read_statistics
-from headrace.steps.row_steps import DROPPING_STEPS
 
 VERSION = 1
 
@@ -65,6 +65,12 @@ class VersionTotals(msgspec.Struct):
     steps: dict[str, Any]
 
 
+class JoinInputs(msgspec.Struct):
+    rows: str
+    labels: dict[str, dict[str, Any]]
+    lookups: dict[str, dict[str, Any]]
+
+
 class DeadLetterExample(msgspec.Struct):
     partition: int
     offset: int
@@ -87,6 +93,7 @@ class DatasetReport(Totals):
     file_format: str
     compression: str
     folders: str
+    join: JoinInputs | None
     expired_shards: int
     dropped_rows: dict[str, int]
     time: str | None
@@ -108,6 +115,7 @@ class DatasetReport(Totals):
 def build_report(dataset: Dataset) -> DatasetReport:
     logged, problems = dataset.shards(), list[str]()
     shards = dataset.kept(logged)
+    newest = dataset.versions[dataset.position.features_version]
     fractions = dataset.splits.fractions if dataset.splits else {}
     try:
         samples = _sample_rows(dataset, shards)
@@ -121,9 +129,10 @@ def build_report(dataset: Dataset) -> DatasetReport:
         file_format=dataset.format,
         compression=dataset.compression,
         folders=dataset.folders,
+        join=_join_inputs(newest.settings) if newest.is_join else None,
         expired_shards=len(logged) - len(shards),
         dropped_rows=_dropped_rows(dataset),
-        time=dataset.versions[dataset.position.features_version].steps.get("time"),
+        time=newest.steps.get("time"),
         time_fallbacks=sum(shard.fallback_rows for shard in shards),
         split_by=dataset.splits.by if dataset.splits else None,
         splits=[
@@ -142,10 +151,18 @@ def build_report(dataset: Dataset) -> DatasetReport:
     )
 
 
+def _join_inputs(settings: dict[str, Any]) -> JoinInputs:
+    labels = {
+        name: {"key": each["key"], "within_seconds": each["within"]}
+        for name, each in settings.get("labels", {}).items()
+    }
+    return JoinInputs(settings["rows"], labels, settings.get("lookups", {}))
+
+
 def _dropped_rows(dataset: Dataset) -> dict[str, int]:
     logs = dataset.partitions.values()
     return {
-        step: count for step in DROPPING_STEPS if (count := sum(log.skipped.get(step, 0) for log in logs))
+        cause: count for cause in DROP_CAUSES if (count := sum(log.skipped.get(cause, 0) for log in logs))
     }
 
 

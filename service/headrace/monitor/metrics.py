@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from headrace.errors import Reason, ServiceName
-from headrace.monitor.state import Rebalance, ServiceState, Stage
+from headrace.monitor.state import DROP_CAUSES, Rebalance, ServiceState, Stage
 from headrace.steps.row_steps import DROPPING_STEPS
 from headrace.text import printable
 
@@ -45,6 +45,13 @@ _PARTITION_METRICS = (
     ("uncommitted_records", "uncommitted_records", "Records in open shards."),
     ("oldest_uncommitted_timestamp_seconds", "uncommitted_since", "When the oldest of them was read."),
 )
+_JOIN_METRICS = (
+    ("join_waiting_rows", "progress.waiting_rows", "Committed rows that are not yet joined."),
+    ("join_joined_rows_total", "joined_rows", "Rows joined, before the join's row steps."),
+    ("join_dead_letters_total", "dead_letters", "Joined rows that became dead letters."),
+    ("join_committed_records_total", "committed_records", "Records in the join's committed shards."),
+    ("join_stopped", "is_stopped", "1 once the join has stopped. The topics go on."),
+)
 _SERVICE_METRICS = (
     ("last_poll_timestamp_seconds", "last_turn_at", "When the consumer loop last turned."),
     ("paused", "paused", "1 while reading is paused for an outage."),
@@ -55,7 +62,7 @@ _Values = Mapping[tuple[Any, ...], float | None]
 
 
 class Metrics:
-    def __init__(self, registry: CollectorRegistry, state: ServiceState) -> None:
+    def __init__(self, registry: CollectorRegistry, state: ServiceState, clock: Callable[[], float]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         shared: dict[str, Any] = {"namespace": _PREFIX, "registry": registry}
         self.poll_seconds = Histogram(
@@ -79,7 +86,7 @@ class Metrics:
             }
         )
         ProcessCollector(registry=registry)
-        registry.register(_StateCollector(state))
+        registry.register(_StateCollector(state, clock))
 
     def remove_topic(self, name: str) -> None:
         self.batch_messages.remove(name)
@@ -88,13 +95,15 @@ class Metrics:
 
 
 class _StateCollector(Collector):
-    def __init__(self, state: ServiceState) -> None:
-        self._state = state
+    def __init__(self, state: ServiceState, clock: Callable[[], float]) -> None:
+        self._state, self._clock = state, clock
 
     def collect(self) -> Iterator[Metric]:
         yield from self._service()
         yield from self._topics()
         yield from self._partitions()
+        yield from self._joins()
+        yield from self._join_counts()
         yield from self._features()
 
     def _service(self) -> Iterator[Metric]:
@@ -138,6 +147,32 @@ class _StateCollector(Collector):
         for name, attribute, help_text in _PARTITION_METRICS:
             values = {labels: getattr(progress, attribute) for labels, progress in partitions.items()}
             yield _family(name, help_text, ["topic", "partition"], values)
+
+    def _joins(self) -> Iterator[Metric]:
+        joins, now = self._state.joins.items(), self._clock()
+        for name, attribute, help_text in _JOIN_METRICS:
+            yield _family(
+                name, help_text, ["join"], {(key,): attrgetter(attribute)(each) for key, each in joins}
+            )
+        delays = {(key,): join.delay_seconds(now) for key, join in joins}
+        yield _family("join_delay_seconds", "How long the next rows have been ready.", ["join"], delays)
+        stalled = {(key,): join.stalled_seconds(now) > 0 for key, join in joins}
+        yield _family("join_stalled", "1 while rows are overdue and nothing is committed.", ["join"], stalled)
+
+    def _join_counts(self) -> Iterator[Metric]:
+        joins = self._state.joins.items()
+        matched = {(key, name): join.matched_rows[name] for key, join in joins for name in join.config.others}
+        yield _family(
+            "join_matched_rows_total", "Joined rows that found a match.", ["join", "input"], matched
+        )
+        dropped = {(key, cause): join.dropped_rows[cause] for key, join in joins for cause in DROP_CAUSES}
+        yield _family("join_dropped_rows_total", "Rows that the join left out.", ["join", "cause"], dropped)
+        letters = {
+            (key, name): count
+            for key, join in joins
+            for name, count in join.progress.label_dead_letters.items()
+        }
+        yield _family("join_label_dead_letters", "In a label's whole dataset.", ["join", "input"], letters)
 
     def _features(self) -> Iterator[Metric]:
         null_ratios: dict[tuple[str, str], float] = {}

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry
 
-from headrace.config import Config
+from headrace.config import Config, RollConfig
 from headrace.errors import HeadraceError, Outage, ServiceName
 from headrace.features.batch import Decoded
 from headrace.features.feature import FeatureSet
@@ -31,6 +31,10 @@ from headrace.monitor.state import (
     WriterStatus,
 )
 from headrace.monitor.status import describe
+
+_LIBRDKAFKA_POLL_INTERVAL_MS = 300_000
+# Rows normally wait up to two rolls for the other datasets' commits.
+_STALL_ROLLS, _STALL_MARGIN_SECONDS = 3, 60
 
 
 class TopicMonitor:
@@ -109,7 +113,10 @@ class JoinMonitor:
         self._state.features, self._state.features_version = features, version
 
     def progress(self, progress: JoinProgress) -> None:
-        self._state.progress = progress
+        state = self._state
+        state.progress, state.reported_at = progress, self._clock()
+        if state.moved_at is None or not progress.delay_seconds:
+            state.moved_at = state.reported_at
 
     def matched(self, rows: int, by_input: Mapping[str, int]) -> None:
         self._state.joined_rows += rows
@@ -122,23 +129,38 @@ class JoinMonitor:
         state.committed_bytes += sum(shard.size_bytes for shard in shards)
         state.dropped_rows.update(dropped)
         state.dead_letters += dead_letters
-        state.committed_at = self._clock()
+        state.committed_at = state.moved_at = self._clock()
 
     def stopped(self, error: HeadraceError) -> None:
         self._state.stop_cause = str(error)
 
 
-_LIBRDKAFKA_POLL_INTERVAL_MS = 300_000
+def _stall_seconds(config: Config, name: str) -> float:
+    """A join that reads another as a label or a lookup also waits for that one's window."""
+    seconds = (
+        _STALL_ROLLS * (config.output.roll if config.output else RollConfig()).age_seconds
+        + _STALL_MARGIN_SECONDS
+    )
+    upstream = {each: config.joins[each] for each in config.joins[name].others if each in config.joins}
+    waits = (
+        _stall_seconds(config, each)
+        + join.lateness_seconds
+        + max((label.within_seconds for label in join.labels.values()), default=0)
+        for each, join in upstream.items()
+    )
+    return seconds + max(waits, default=0)
 
 
 class Monitor:
     def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
         self._config, self._clock = config, clock
         self._state = ServiceState({}, started_at=clock(), last_turn_at=clock())
-        self._state.joins = {name: JoinState(each) for name, each in config.joins.items()}
+        self._state.joins = {
+            name: JoinState(each, _stall_seconds(config, name)) for name, each in config.joins.items()
+        }
         self.joins = {name: JoinMonitor(each, clock) for name, each in self._state.joins.items()}
         self.registry = CollectorRegistry()
-        self._metrics = Metrics(self.registry, self._state)
+        self._metrics = Metrics(self.registry, self._state, clock)
         self.topics: dict[str, TopicMonitor] = {}
         for name in config.topic_names:
             self.add_topic(name)

@@ -13,6 +13,7 @@ from headrace.config import JoinConfig, TopicConfig
 from headrace.errors import Outage, Reason, ServiceName
 from headrace.features.feature import FeatureSet
 from headrace.features.statistics.described import RecentStatistics
+from headrace.steps.row_steps import DROPPING_STEPS
 
 Rebalance = Literal["assigned", "revoked", "lost"]
 Stage = Literal["decode", "write", "commit"]
@@ -20,6 +21,8 @@ Stage = Literal["decode", "write", "commit"]
 HISTORY_STEP_SECONDS = 1
 _HISTORY_SAMPLES = 600
 RECENT_EVENTS = 8
+DROP_CAUSES = (*DROPPING_STEPS, "unlabelled", "expired")
+"""The names under which a log counts dropped rows. Only a join has the last two."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Sample(NamedTuple):
     messages: int
     message_bytes: int
     records: int
+    dropped_rows: int
     bad_messages: int
     lag: int
 
@@ -146,7 +150,12 @@ class JoinProgress(NamedTuple):
 @dataclass
 class JoinState:
     config: JoinConfig
+    stall_seconds: float
+    """How long rows that are ready may wait, with no commit, before the join counts as stalled."""
     progress: JoinProgress = JoinProgress()  # noqa: RUF009 - a tuple cannot change.
+    reported_at: float = 0
+    moved_at: float | None = None
+    """When it last committed, or was seen to have no rows ready."""
     stop_cause: str | None = None
     features_version: int | None = None
     features: FeatureSet | None = None
@@ -161,6 +170,20 @@ class JoinState:
     committed_bytes: int = 0
     committed_shards: int = 0
     committed_at: float | None = None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.stop_cause is not None
+
+    def delay_seconds(self, now: float) -> float:
+        """It goes on growing while the join is too stuck to report."""
+        reported = self.progress.delay_seconds
+        return reported and reported + max(0, now - self.reported_at)
+
+    def stalled_seconds(self, now: float) -> float:
+        """0 unless it is stalled. The delay cannot tell, since it is large while a join catches up."""
+        still_seconds = 0 if self.moved_at is None or self.is_stopped else now - self.moved_at
+        return still_seconds if still_seconds > self.stall_seconds else 0
 
 
 @dataclass
@@ -178,7 +201,7 @@ class ServiceState:
     failed_attempts: Counter[ServiceName] = field(default_factory=Counter)
     outages: dict[ServiceName, OpenOutage] = field(default_factory=dict)
     history: deque[Sample] = field(default_factory=lambda: deque(maxlen=_HISTORY_SAMPLES))
-    _of_removed: Sample = Sample(0, 0, 0, 0, 0, 0)  # noqa: RUF009 - a tuple cannot change.
+    _of_removed: Sample = Sample(0, 0, 0, 0, 0, 0, 0)  # noqa: RUF009 - a tuple cannot change.
 
     def sample(self, now: float) -> Sample:
         return self._totals(self.topics.values(), now)
@@ -195,6 +218,7 @@ class ServiceState:
             messages=removed.messages + sum(topic.messages for topic in topics),
             message_bytes=removed.message_bytes + sum(topic.message_bytes for topic in topics),
             records=removed.records + sum(topic.records for topic in topics),
+            dropped_rows=removed.dropped_rows + sum(topic.dropped_rows.copy().total() for topic in topics),
             bad_messages=removed.bad_messages + sum(topic.bad_total for topic in topics),
             lag=sum(topic.lag for topic in topics if not topic.is_stopped),
         )

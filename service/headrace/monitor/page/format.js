@@ -14,6 +14,13 @@ function byteSize(size) {
   return `${Number((size / 1024 ** power).toFixed(power ? 1 : 0))} ${units[power]}`;
 }
 
+/** A share that is close to 0% or 100% is never rounded to it. */
+function percent(part, all) {
+  const share = (100 * part) / all;
+  if (share > 99.9 && share < 100) return ">99.9%";
+  return `${Number(share < 1 ? share.toPrecision(2) : share.toFixed(1))}%`;
+}
+
 function duration(seconds) {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.floor(Math.max(seconds, 0) / size)} ${unit}`;

@@ -5,6 +5,16 @@ const TIMEOUT_MS = 5000;
 const RATE_SAMPLES = 3;
 const VERDICTS = { failing: "Failing", warning: "Needs attention" };
 const PHASES = { starting: "Starting", stopping: "Stopping" };
+const DROP_REASONS = {
+  where: "did not meet the condition",
+  sample: "left out of the sample",
+  unlabelled: "the label cannot be known",
+  expired: "removed before they were joined",
+};
+
+// Rows that a step drops count too, or a strict `where` would look like a service that has stopped reading.
+const decodedRows = (sample) => sample.records + sample.dropped_rows;
+const messageBytes = (sample) => sample.message_bytes;
 
 const byId = (id) => document.getElementById(id);
 const throughputChart = new Chart(byId("throughput"), 4);
@@ -14,7 +24,7 @@ const lagChart = new Chart(byId("lag"), 100); // On a finer scale, ordinary jitt
 function rates(history, total) {
   return history.slice(1).map((sample, index) => {
     const earlier = history[Math.max(0, index + 1 - RATE_SAMPLES)];
-    return [sample.time, (sample[total] - earlier[total]) / (sample.time - earlier.time)];
+    return [sample.time, (total(sample) - total(earlier)) / (sample.time - earlier.time)];
   });
 }
 
@@ -35,23 +45,29 @@ function problemCard({ severity, title, advice, cause }) {
   return element(`section.problem.${severity}`, element("h2", title), element("p", ...words), quote);
 }
 
+/** Each is [name, figure, note]. */
+function figures(all) {
+  return all.map(([name, figure, note]) =>
+    element("dl", element("dt", name), element("dd.figure", figure), element("dd.muted", note)),
+  );
+}
+
 function totals(status) {
   const ofTopics = (key) => sum(status.topics, (topic) => topic[key]);
   const partitions = status.topics.flatMap((topic) => topic.partitions);
   const oldest = Math.min(...partitions.map((each) => each.uncommitted_since ?? Infinity));
   const bad = sum(status.topics.flatMap((topic) => Object.values(topic.bad_messages)), Number);
-  const reading = status.paused ? "reading is paused" : `${byteSize(currentRate(status, "message_bytes"))} a second`;
+  const reading = status.paused ? "reading is paused" : `${byteSize(currentRate(status, messageBytes))} a second`;
   const stored = `${counted(ofTopics("committed_shards"), "shard")}, ${byteSize(ofTopics("committed_bytes"))}`;
   const age = oldest < Infinity ? `oldest read ${duration(status.now - oldest)} ago` : "nothing uncommitted";
-  return [
-    ["Records a second", currentRate(status, "records"), reading],
-    ["Waiting in Kafka", sum(partitions, (each) => each.lag ?? 0), `on ${counted(partitions.length, "partition")}`],
-    ["In open shards", sum(partitions, (each) => each.uncommitted_records), age],
-    ["Records committed", ofTopics("committed_records"), stored],
-    ["Bad messages", bad, `of ${short(ofTopics("messages"))} read`],
-  ].map(([name, figure, note]) =>
-    element("dl", element("dt", name), element("dd.figure", short(figure)), element("dd.muted", note)),
-  );
+  const [decoded, kept] = [decodedRows, (sample) => sample.records].map((total) => currentRate(status, total));
+  return figures([
+    ["Records a second", short(decoded), kept < decoded ? `${reading}, ${percent(kept, decoded)} kept` : reading],
+    ["Waiting in Kafka", short(sum(partitions, (each) => each.lag ?? 0)), `on ${counted(partitions.length, "partition")}`],
+    ["In open shards", short(sum(partitions, (each) => each.uncommitted_records)), age],
+    ["Records committed", short(ofTopics("committed_records")), stored],
+    ["Bad messages", short(bad), `of ${short(ofTopics("messages"))} read`],
+  ]);
 }
 
 function card(title, body, ...aside) {
@@ -137,19 +153,71 @@ function badCard(topic, when) {
   return card("Recent bad messages", body, ...counts);
 }
 
+function datasetHeading(name, about, { output }) {
+  const place = output ? element("code.aside", `${output}/${name}`) : null;
+  return element("div.heading", element("h2", name), element("span.muted", about), place);
+}
+
 function topicSection(topic, status) {
   const when = ["Age", "number.muted", (event) => duration(status.now - event.time)];
   const framing = topic.framing === "none" ? "unframed" : `${topic.framing} framing`;
   const glob = topic.glob ? `, matched by ${topic.glob}` : "";
   const about = `${topic.format}, ${framing}${glob}${topic.stopped ? ", stopped" : ""}`;
-  const place = status.output ? element("code.aside", `${status.output}/${topic.name}`) : null;
   return element(
     "section.topic",
-    element("div.heading", element("h2", topic.name), element("span.muted", about), place),
+    datasetHeading(topic.name, about, status),
     element(
       "div.pair",
       element("div.stack", partitionsCard(topic), stepsCard(topic), shardsCard(topic, when)),
       element("div.stack", featuresCard(topic), schemasCard(topic), badCard(topic, when)),
+    ),
+  );
+}
+
+function joinTotals(join, now) {
+  const waitsFor = join.waits_for ?? (join.delay_seconds ? "their turn" : "their windows to close");
+  const lastCommit = join.committed_at === null ? "no commit yet" : `last commit ${duration(now - join.committed_at)} ago`;
+  const stored = `${counted(join.committed_shards, "shard")}, ${byteSize(join.committed_bytes)}`;
+  const waiting = join.stopped ? "when it stopped" : join.waiting_rows ? `for ${waitsFor}` : "none";
+  return figures([
+    ["Delay", duration(join.delay_seconds), join.delay_seconds ? "since the next rows were due" : "no row is due"],
+    ["Rows waiting", short(join.waiting_rows), waiting],
+    ["Rows joined", short(join.joined_rows), lastCommit],
+    ["Records committed", short(join.committed_records), stored],
+    ["Dead letters", short(join.dead_letters), "of the join itself"],
+  ]);
+}
+
+function matchesCard({ inputs, joined_rows }) {
+  const body = table(inputs, "", [
+    ["Input", "rest", (each) => element("span", element("code", each.name), " ", element("small.muted", each.role))],
+    ["Rows matched", "number", (each) => whole(each.matched_rows)],
+    ["Match rate", "number", (each) => (joined_rows ? percent(each.matched_rows, joined_rows) : "")],
+    ["Dead letters", "number", (each) => (each.dead_letters === null ? "" : whole(each.dead_letters))],
+  ]);
+  const mayMiss = inputs.some((each) => each.dead_letters);
+  return card("Matches", body, mayMiss ? "each dead letter may be a missed label" : null);
+}
+
+function droppedCard({ dropped_rows }) {
+  const body = table(Object.entries(dropped_rows), "", [
+    ["Cause", "brief", ([cause]) => element("code", cause)],
+    ["Meaning", "rest", ([cause]) => DROP_REASONS[cause]],
+    ["Rows", "number", ([, rows]) => whole(rows)],
+  ]);
+  return card("Dropped rows", body);
+}
+
+function joinSection(join, status) {
+  const others = join.inputs.map((each) => each.name).join(" and ");
+  return element(
+    "section.join",
+    datasetHeading(join.name, `joins ${join.rows} to ${others}${join.stopped ? ", stopped" : ""}`, status),
+    element("section.card.totals", ...joinTotals(join, status.now)),
+    element(
+      "div.pair",
+      element("div.stack", matchesCard(join), droppedCard(join)),
+      element("div.stack", featuresCard(join)),
     ),
   );
 }
@@ -162,8 +230,9 @@ function show(status) {
   update(byId("about"), [new Text(`Version ${status.version}, up for ${duration(status.now - status.started_at)}`)]);
   update(byId("problems"), status.problems.map(problemCard));
   update(byId("totals"), totals(status));
+  update(byId("joins"), status.joins.map((join) => joinSection(join, status)));
   update(byId("topics"), status.topics.map((topic) => topicSection(topic, status)));
-  throughputChart.show(rates(status.history, "records"), status.now);
+  throughputChart.show(rates(status.history, decodedRows), status.now);
   lagChart.show(status.history.map((sample) => [sample.time, sample.lag]), status.now);
 }
 
