@@ -1,5 +1,8 @@
 import pytest
 
+from headrace.joins.matching import prepare
+from headrace.steps.engine import spilling_connection
+from tests.joins.offline import OfflineShop
 from tests.joins.shop import Shop
 
 
@@ -7,3 +10,15 @@ from tests.joins.shop import Shop
 def shop(broker, topic, tmp_path):
     """On the embedded broker."""
     return Shop(broker, topic, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def connection():
+    with spilling_connection(2**28) as connection:
+        prepare(connection)
+        yield connection
+
+
+@pytest.fixture
+def offline(tmp_path, connection):
+    return OfflineShop(tmp_path, connection)

@@ -1,7 +1,9 @@
-"""Impressions, clicks and customers on a broker, a service that joins them, and a plain loop that does too."""
+"""Impressions, clicks and customers on a broker, a service that joins them, and a loop that does too."""
 
 import time
+import uuid
 from collections import defaultdict
+from functools import cached_property
 
 import headrace
 from headrace.shards.dataset import Dataset
@@ -44,7 +46,7 @@ def customer(change, id, at=0, **fields):
 
 
 class Shop(Rig):
-    """Tests change `topics` by role and `join`, as they do a Rig's settings. `names` has each role's topic."""
+    """Tests change `topics` by role and `join`, like a Rig's settings. `names` has each role's topic."""
 
     def __init__(self, broker, topic, folder, partitions=(2, 3, 1), suffix=""):
         super().__init__(broker, topic, folder)
@@ -72,6 +74,21 @@ class Shop(Rig):
 
     def send_rows(self, role, rows, partition=0, **options):
         self.send(self.values(role, rows), partition, self.names[role], **options)
+
+    def send(self, values, partition=0, topic=None, **options):
+        for value in values:
+            self._producer.produce(topic, value, partition=partition, **options)
+        assert self._producer.flush(60) == 0
+
+    @cached_property
+    def _producer(self):
+        """Each new one takes half a second to get its id."""
+        return self.producer()
+
+    def run_to_end(self):
+        """In a new group, since the embedded broker is slow to let a member join one that has been left."""
+        self.kafka["group.id"] = uuid.uuid4().hex
+        return super().run_to_end()
 
     def dataset(self, role):
         return Dataset(self.path.with_name(self.names.get(role, role)))

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from typing import Protocol
 
 from headrace.ingest.end_offsets import EndOffsets
@@ -22,13 +22,13 @@ class Joins(Protocol):
 
     @property
     def awaited_topics(self) -> Collection[str]:
-        """Once they are finishing, the topics of which they need more committed."""
+        """The topics of which they need more committed."""
 
     def tick(self, partitions: Collection[Key]) -> None:
         """These are this replica's now. Raises what has ended the thread."""
 
-    def finish(self) -> bool:
-        """Join every row whose window has closed. True once that is done."""
+    def finish(self, read_topics: Container[str]) -> bool:
+        """Join every row whose window has closed. True once that is done, or needs a topic besides these."""
 
     def raise_if_any_stopped(self) -> None: ...
 
@@ -88,7 +88,8 @@ class Loop:
 
     def _are_joins_finished(self) -> bool:
         """They wait for labels that have come since the end was fixed, so those must not wait for a roll."""
-        if self._joins is None or self._joins.finish():
+        read_topics = {name for name, topic in self._topics.items() if not topic.is_stopped}
+        if self._joins is None or self._joins.finish(read_topics):
             return True
         if time.monotonic() - self._flushed_at >= _FLUSH_SECONDS:
             self._flushed_at, awaited = time.monotonic(), self._joins.awaited_topics

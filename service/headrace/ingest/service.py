@@ -113,15 +113,12 @@ class Service:
             self._consume(self._loop)
 
     def _start_joins(self, context: ServiceContext, cleanup: ExitStack) -> Joins:
-        from headrace.joins.runner import (
-            JoinRunner,  # DuckDB and pyarrow are loaded only where they are used.
-        )
+        from headrace.joins.runner import JoinRunner  # Only joins need DuckDB and pyarrow loaded.
 
         cluster = Cluster(self._config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS)
         joins = JoinRunner(self._config, cluster, self.monitor, context.outages, self._stopping, self._clock)
         cleanup.callback(lambda: self._wait_for_broker(joins.close()))
-        context.outages.retry(joins.open)
-        joins.start(self._stopped_topics)
+        context.outages.retry(joins.start)
         return joins
 
     def _consume(self, loop: Loop) -> None:

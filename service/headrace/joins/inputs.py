@@ -1,6 +1,6 @@
 """A dataset that a join reads, followed as it grows, with the time of each of its rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import takewhile
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from headrace.features.row_time import is_believable, own_times_ms
 from headrace.kernels.jit import Ints
 from headrace.messages import NO_TIMESTAMP
 from headrace.shards.dataset import Dataset
-from headrace.shards.log.entry import Entry, Shard
+from headrace.shards.log.entry import Entry, JoinPosition, Shard
 from headrace.shards.reader import DatasetReader
 from headrace.shards.row_times import RowTimes
 
@@ -40,18 +40,25 @@ class InputDataset:
     features: FeatureSet
     """With their logical types."""
 
-    def __init__(self, name: str, config: Config) -> None:
-        self.name, self._output = name, config.required_output()
+    def __init__(self, name: str, config: Config, check: Callable[[], None] = lambda: None) -> None:
+        """`check` is called for each batch that is read, and raises if the service is stopping."""
+        self.name, self._output, self._check = name, config.required_output(), check
         self._time = config.topic(config.root_topic(name)).time
         self._read_spans: dict[str, Span] = {}
         self.is_ready = False
         self.shards: list[Shard] = []
         """In the order in which they were found, which within a partition is the log's."""
-        self.spans = np.empty((0, len(Span._fields)), np.int64)
-        """For each shard, a span that holds the times of its rows."""
+        self._spans = np.empty((0, len(Span._fields)), np.int64)
         self._known: dict[int, int] = {}
         self._newest: dict[int, Entry] = {}
         self._version: int | None = None
+
+    @property
+    def spans(self) -> Ints:
+        """For each shard, a span that holds the times of its rows. Finding one may take reading the shard."""
+        if new := self.shards[len(self._spans) :]:
+            self._spans = np.concatenate([self._spans, list(map(self.span, new))])
+        return self._spans
 
     def refresh(self) -> None:
         """Read what has been committed since."""
@@ -68,12 +75,21 @@ class InputDataset:
             self._newest[partition] = self.dataset.entry(partition, seq)
         return self._newest[partition]
 
+    def join_position(self, partition: int) -> JoinPosition:
+        """If it is a join."""
+        entry = self.newest_entry(partition) if self.is_ready else None
+        return (entry and entry.joined) or JoinPosition()
+
     def partition_shards(self, partition: int) -> tuple[Shard, ...]:
         return log.shards if (log := self.dataset.partitions.get(partition)) else ()
 
+    def end_seq(self, partition: int) -> int:
+        """The entry after the last that has rows."""
+        return shards[-1].seq + 1 if (shards := self.partition_shards(partition)) else 0
+
     def end_seqs(self) -> dict[int, int]:
-        """For each partition that has rows, the entry after the last that does."""
-        return {each: log.shards[-1].seq + 1 for each, log in self.dataset.partitions.items() if log.shards}
+        """For each partition that has rows."""
+        return {each: seq for each in self.dataset.partitions if (seq := self.end_seq(each))}
 
     def first_time_ms(self, partition: int, seqs: range) -> int:
         """No row of these entries has an earlier time."""
@@ -96,13 +112,15 @@ class InputDataset:
 
     def reader(self, names: Iterable[str]) -> DatasetReader:
         """For `read`, until the features change."""
-        return DatasetReader(self.dataset, [*names, *self._times.names])
+        own_time = [self._time] if self._time and self._time in self.features else []
+        return DatasetReader(self.dataset, [*names, *self._times.names, *own_time])
 
     def read(self, reader: DatasetReader, shard: Shard) -> Iterator[tuple[Batch, Ints]]:
         """With each row's time, or NO_TIMESTAMP if it has none. Raises ShardRemoved."""
         stored_ms = self._times.reader(shard) if self._times.are_stored(shard) else None
         with closing(reader.read(shard)) as batches:
             for batch in batches:
+                self._check()
                 times_ms = stored_ms(batch) if stored_ms else np.full(len(batch), NO_TIMESTAMP)
                 if self._time and self._predates_time(shard):
                     own_ms = own_times_ms(batch, self.features[self._time])
@@ -116,16 +134,12 @@ class InputDataset:
         return holds_it and self._time in self.features and version.steps.get("time") != self._time
 
     def _adopt(self, dataset: Dataset) -> None:
-        """Nothing counts as known until all is, since the store may fail half-way."""
-        self.dataset, self.is_ready = dataset, True
         if (version := dataset.position.features_version) != self._version:
             self.features, self._times = typed_features(dataset.schema), RowTimes(dataset)
-            self._version = version
-        logs = dataset.partitions
-        if new := [shard for each, log in logs.items() for shard in log.shards[self._known.get(each, 0) :]]:
-            self.spans = np.concatenate([self.spans, list(map(self.span, new))])
-            self.shards += new
-            self._known = {each: len(log.shards) for each, log in logs.items()}
+        self.dataset, self._version, self.is_ready = dataset, version, True
+        for partition, log in dataset.partitions.items():
+            self.shards += log.shards[self._known.get(partition, 0) :]
+            self._known[partition] = len(log.shards)
 
 
 def span_of(times_ms: Ints) -> Span:

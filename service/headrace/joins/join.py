@@ -8,13 +8,14 @@ from pathlib import Path
 from headrace.config import Config
 from headrace.errors import Conflict
 from headrace.features.row_time import MS_PER_SECOND
+from headrace.joins.finish import Finish
 from headrace.joins.inputs import InputDataset, Span
 from headrace.joins.lacking import LackingTime
 from headrace.joins.matching import within_ms
 from headrace.joins.partition import JoinPartition
 from headrace.joins.schema import JoinSchema, naming_join, with_time_of_rows
 from headrace.joins.step import StepWriter
-from headrace.joins.watermarks import NEWEST, OLDEST, Watermarks
+from headrace.joins.watermarks import Watermarks
 from headrace.kafka.cluster import Cluster
 from headrace.kafka.properties import group_id
 from headrace.monitor.monitor import JoinMonitor
@@ -27,7 +28,6 @@ from headrace.text import counted
 
 # An entry that spans more than this many times `roll.age` is a backlog's, and is worth joining in parts.
 _PATIENCE_PER_ROLL = 2
-_TRANSACTION_WAIT_SECONDS = 10
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +36,16 @@ class Join:
     """For the joins' thread. After a failure, call `poll` before `advance`."""
 
     def __init__(
-        self, name: str, config: Config, cluster: Cluster, monitor: JoinMonitor, folder: Path, clock: Clock
+        self,
+        name: str,
+        config: Config,
+        cluster: Cluster,
+        monitor: JoinMonitor,
+        folder: Path,
+        clock: Clock,
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        """It blocks. `folder` is for temporary files."""
+        """It blocks. `folder` is for temporary files, and `check` raises once the service is stopping."""
         self.name, self.config, self._service = name, config.joins[name], config
         self._monitor, self._folder, self._clock = monitor, folder, clock
         self._output = output = config.required_output()
@@ -46,17 +53,28 @@ class Join:
         self._writer = DatasetWriter(
             output, name, with_time_of_rows(config, name), group_id(config), clock=clock
         )
-        self._inputs = {each: InputDataset(each, config) for each in _all_inputs(config, name)}
-        self._rows = self._inputs[self.config.rows]
-        self._lacking = {each: LackingTime(source) for each, source in self._inputs.items()}
-        self.watermarks = Watermarks(name, config, self._inputs, cluster, clock)
+        self._inputs = {each: InputDataset(each, config, check) for each in _all_inputs(config, name)}
+        self._rows, self._joined = self._inputs[self.config.rows], InputDataset(name, config)
+        self._watermarks = Watermarks(name, config, self._inputs, cluster, clock)
         self._partitions: dict[int, JoinPartition] = {}
         self._steps: StepWriter | None = None
         self._versions: list[int] = []
         self._patience_ms = int(_PATIENCE_PER_ROLL * output.roll.age_seconds * MS_PER_SECOND)
+        self._lacking = {
+            each: LackingTime(source, self._watermarks.lateness_ms) for each, source in self._inputs.items()
+        }
         self._is_finishing = False
-        self._last_sampled_at: float | None = None
-        """When a run that is finishing took its one sample."""
+        self._finish: Finish | None = None
+
+    @property
+    def has_finished(self) -> bool:
+        """Inputs that have no features at the end of their topics leave nothing to do."""
+        return self._finish.is_reached if self._finish else self._is_finishing
+
+    @property
+    def awaited_topics(self) -> list[str]:
+        samples = self._watermarks.awaited
+        return self._watermarks.behind(samples[-1]) if samples else []
 
     def close(self) -> None:
         self.keep_only(())
@@ -78,15 +96,17 @@ class Join:
 
     def poll(self, partitions: Collection[int], is_finishing: bool) -> None:
         """See what the inputs have gained, and how far that lets the rows be joined."""
-        self._is_finishing = is_finishing
         self.follow_inputs()
         if self._steps:
             for index in sorted(set(partitions) - self._partitions.keys()):
                 self._partitions[index] = JoinPartition(index, self._rows, self._writer)
-            if self._last_sampled_at is None and any(map(self._needs_sample, self._partitions.values())):
-                self.watermarks.sample()
-                self._last_sampled_at = self._clock.monotonic() if is_finishing else None
-            self.watermarks.check()
+            if is_finishing and not self._finish:
+                topic = self._service.root_topic(self.name)
+                self._finish = Finish(topic, self._rows, self._joined, self._watermarks, self._clock)
+            if not self._finish and any(map(self._needs_sample, self._partitions.values())):
+                self._watermarks.sample()
+            self._watermarks.check()
+        self._is_finishing = is_finishing
         self._report(partitions)
 
     def advance(self, index: int, connection: Connection, check: Callable[[], None]) -> bool:
@@ -94,7 +114,8 @@ class Join:
         if self._steps is None or (partition := self._partitions.get(index)) is None:
             return False
         try:
-            step = partition.next_step(self.watermarks.readiness(index), self._output.roll, self._patience())
+            patience_ms = 0 if self._finish else self._patience_ms
+            step = partition.next_step(self._watermarks.readiness(index), self._output.roll, patience_ms)
             if step is None:
                 return False
             lacking = {name: list(self._lacking_spans(name)) for name in self.config.labels}
@@ -105,30 +126,28 @@ class Join:
             raise
         self._monitor.matched(tally.joined, tally.matched)
         self._note_commit(entry)
+        if self._finish:
+            self._finish.note_step()
         return True
 
-    def can_expect_more(self, stopped_topics: Container[str]) -> bool:
-        """In a run that is finishing, whether the other datasets may yet reach the last sample."""
-        behind = self.watermarks.behind(NEWEST)
-        if self._last_sampled_at is None or not behind or any(name in stopped_topics for name in behind):
-            return False
-        has_waited = self._clock.monotonic() - self._last_sampled_at > _TRANSACTION_WAIT_SECONDS
-        return not (has_waited and self.watermarks.held_by_transactions())
+    def try_to_finish(self, read_topics: Container[str]) -> None:
+        """Call it when no partition has a step. It does nothing unless the run is finishing."""
+        if self._finish:
+            self._finish.check(read_topics)
 
     def log_outcome(self) -> None:
         """Of all partitions, whoever has them."""
-        joined, rows = InputDataset(self.name, self._service), self._rows
-        joined.refresh()
-        taken = sum(log.next_offset for log in joined.dataset.partitions.values()) if joined.is_ready else 0
-        waiting = max(0, sum(shard.count for shard in rows.shards) - taken)
-        cause = self._waits_for() or "their windows to close"
+        logs = self._joined.dataset.partitions.values() if self._joined.is_ready else ()
+        taken = sum(log.next_offset for log in logs)
+        waiting = max(0, sum(shard.count for shard in self._rows.shards) - taken)
+        cause = (self._finish.obstacle if self._finish else self._waits_for()) or "their windows to close"
         waits = f"{waiting:,} still wait{'s' * (waiting == 1)}" + (f" for {cause}" if waiting else "")
         logger.info("%s: %s joined, and %s", self.name, counted(taken, "row"), waits)
 
     def _follow_features(self) -> None:
-        sources = [self._inputs[name] for name in self.config.inputs]
-        if not all(each.is_ready for each in sources):
+        if not all(each.is_ready for each in self._inputs.values()):
             return
+        sources = [self._inputs[name] for name in self.config.inputs]
         if (versions := [each.dataset.position.features_version for each in sources]) == self._versions:
             return
         features, pinned = {each.name: each.features for each in sources}, self._writer.pinned
@@ -136,23 +155,17 @@ class Join:
         with naming_join(self.name):
             stored = self._writer.pin(schema.to_pin(pinned, self._rows.dataset.id), dict)
         assert stored is not None
-        steps, self._steps = (
-            self._steps,
-            StepWriter(self.config, schema, stored.features, self._inputs, self._folder),
-        )
-        if steps:
-            steps.close()
-        self._versions = versions
+        steps = StepWriter(self.config, schema, stored.features, self._inputs, self._folder)
+        if self._steps:
+            self._steps.close()
+        self._steps, self._versions = steps, versions
         self._monitor.adopted(stored.features, self._writer.features_version)
         count = counted(sum(not each.is_mask for each in stored.features), "feature")
         logger.info("%s: joining %s to %s", self.name, count, self._writer.location)
 
-    def _patience(self) -> int:
-        return 0 if self._is_finishing else self._patience_ms
-
     def _needs_sample(self, partition: JoinPartition) -> bool:
-        at_best = self.watermarks.readiness_at_best(partition.index)
-        return partition.next_step(at_best, self._output.roll, self._patience()) is not None
+        at_best = self._watermarks.readiness_at_best(partition.index)
+        return partition.next_step(at_best, self._output.roll, self._patience_ms) is not None
 
     def _lacking_spans(self, name: str) -> Iterator[Span]:
         """A join lacks what its rows do, and the rows that it has dropped as unlabelled."""
@@ -166,23 +179,27 @@ class Join:
                 yield Span(first_ms - within_ms(config), last_ms)
 
     def _waits_for(self) -> str | None:
-        if unready := [name for name in self.config.inputs if not self._inputs[name].is_ready]:
+        if unready := [name for name, source in self._inputs.items() if not source.is_ready]:
             return f"the features of {', '.join(unready)}"
-        if behind := self.watermarks.behind(OLDEST):
+        if not (samples := self._watermarks.awaited):
+            return None
+        if behind := self._watermarks.behind(samples[0]):
             return f"the dataset of {', '.join(behind)} to reach the end of its topic"
-        return "the joins that it reads" if self.watermarks.is_awaiting_data else None
+        return "the joins that it reads"
+
+    def _backlog(self, partitions: Collection[int]) -> tuple[int, list[int]]:
+        """The rows that wait, and when some partitions' next ones would be ready if nothing held them up."""
+        wait_ms = self._watermarks.wait_ms
+        if self._steps or not self._rows.is_ready:
+            heads = [head for each in self._partitions.values() if (head := next(iter(each.waiting), None))]
+            ready_ms = [max(each.last_due_ms + wait_ms, each.written_at_ms) for each in heads]
+            return sum(each.waiting_rows for each in self._partitions.values()), ready_ms
+        shards = [shard for each in partitions for shard in self._rows.partition_shards(each)]
+        firsts = [self._rows.dataset.entry(each.partition, each.seq) for each in shards[:1]]
+        return sum(each.count for each in shards), [each.written_at_ms + wait_ms for each in firsts]
 
     def _report(self, partitions: Collection[int]) -> None:
-        waiting_rows = sum(each.waiting_rows for each in self._partitions.values())
-        heads = [head for each in self._partitions.values() if (head := next(each.waiting(), None))]
-        ready_ms = [max(each.last_due_ms + self.watermarks.wait_ms, each.written_at_ms) for each in heads]
-        if self._steps is None and self._rows.is_ready:
-            firsts = [shards[0] for each in partitions if (shards := self._rows.partition_shards(each))]
-            written_ms = [
-                self._rows.dataset.entry(each.partition, each.seq).written_at_ms for each in firsts[:1]
-            ]
-            ready_ms = [each + self.watermarks.wait_ms for each in written_ms]
-            waiting_rows = sum(shard.count for shard in self._rows.shards if shard.partition in partitions)
+        waiting_rows, ready_ms = self._backlog(partitions)
         delay_seconds = max([0, *(self._clock.time() - each / MS_PER_SECOND for each in ready_ms)])
         labels = [source for name in self.config.labels if (source := self._inputs[name]).is_ready]
         dead_letters = {
@@ -193,14 +210,11 @@ class Join:
     def _note_commit(self, entry: Entry) -> None:
         shards = [ShardStatus(each.path, each.count, each.size) for each in entry.shards]
         self._monitor.committed(shards, entry.skipped, entry.dead_letters.count if entry.dead_letters else 0)
-        rows = counted(entry.next_offset - entry.first_offset, "row")
-        logger.info(
-            "%s[%d]: committed %s, from %s",
-            self.name,
-            entry.partition,
+        records, rows = (
             counted(entry.records, "record"),
-            rows,
+            counted(entry.next_offset - entry.first_offset, "row"),
         )
+        logger.info("%s[%d]: committed %s, from %s", self.name, entry.partition, records, rows)
 
 
 def _all_inputs(config: Config, name: str) -> list[str]:

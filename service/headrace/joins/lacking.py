@@ -1,6 +1,8 @@
 """The time for which a label's dataset lacks messages. A row whose window overlaps it has no known label."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from headrace.shards.log.entry import Shard, lost_offsets
 from headrace.shards.log.summary import Summary
 
 _FIRST, _LAST = 0, -1
+_SEQ = attrgetter("seq")
 
 
 class LackingTime:
@@ -18,26 +21,28 @@ class LackingTime:
     A partition that is stored from offset 0 lacks nothing before its first row, however late that is.
     """
 
-    def __init__(self, source: InputDataset) -> None:
-        self._source = source
-        self._holes: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    def __init__(self, source: InputDataset, lateness_ms: int) -> None:
+        """Messages are out of order by up to `lateness_ms`, so a hole reaches that much further each way."""
+        self._source, self._lateness_ms = source, lateness_ms
+        self._holes: dict[tuple[int, int, int], list[tuple[int, int]]] = {}
         self._edges_ms: dict[tuple[str, int], int] = {}
 
     def spans(self) -> Iterator[Span]:
         for log in self._source.dataset.partitions.values():
             for seq, found_at_ms in self._holes_in(log):
-                after = [shard for shard in log.shards if shard.seq >= seq]
-                before = log.shards[: len(log.shards) - len(after)]
+                edge = bisect_left(log.shards, seq, key=_SEQ)
+                before_ms = self._edge_ms(_entry_around(log.shards, edge - 1), _LAST)
+                after_ms = self._edge_ms(_entry_around(log.shards, edge), _FIRST)
+                first_ms = before_ms - self._lateness_ms if before_ms else 0
                 # What is missing was in Kafka before the hole was found.
-                last_ms = min(self._edge_ms(after, _FIRST) or found_at_ms, found_at_ms)
-                first_ms = self._edge_ms(before, _LAST) or 0
+                last_ms = min(after_ms + self._lateness_ms, found_at_ms) if after_ms else found_at_ms
                 yield Span(min(first_ms, last_ms), max(first_ms, last_ms))
 
     def _holes_in(self, log: Summary) -> list[tuple[int, int]]:
         """The entry that follows each, and the time of that entry."""
         if log.first_offset <= 0 and not log.gaps:
             return []
-        key = log.partition, len(log.gaps)
+        key = log.partition, log.first_offset, len(log.gaps)
         if key not in self._holes:
             dataset = self._source.dataset
             gaps = (each for each in dataset.entries_with_gaps(log.partition) if lost_offsets(each.gaps))
@@ -47,10 +52,9 @@ class LackingTime:
             self._holes[key] = [(each.seq, each.written_at_ms) for each in holes]
         return self._holes[key]
 
-    def _edge_ms(self, shards: tuple[Shard, ...] | list[Shard], end: int) -> int | None:
+    def _edge_ms(self, shards: Sequence[Shard], end: int) -> int | None:
         """The time of the first or the last of these rows. A least or greatest time may be a straggler's."""
-        in_entry = [shard for shard in shards if shard.seq == shards[end].seq]
-        times_ms = [each for shard in in_entry if (each := self._shard_edge_ms(shard, end)) != NO_TIMESTAMP]
+        times_ms = [each for shard in shards if (each := self._shard_edge_ms(shard, end)) != NO_TIMESTAMP]
         return (min if end == _FIRST else max)(times_ms, default=None)
 
     def _shard_edge_ms(self, shard: Shard, end: int) -> int:
@@ -63,6 +67,14 @@ class LackingTime:
                 edges_ms = [int(each[end]) for each in known if len(each)] or edges_ms
             self._edges_ms[key] = edges_ms[end]
         return self._edges_ms[key]
+
+
+def _entry_around(shards: Sequence[Shard], index: int) -> Sequence[Shard]:
+    """The shards that were committed with that one, if there is one."""
+    if not 0 <= index < len(shards):
+        return ()
+    seq = shards[index].seq
+    return shards[bisect_left(shards, seq, key=_SEQ) : bisect_left(shards, seq + 1, key=_SEQ)]
 
 
 def overlap_any(times_ms: np.ndarray, within_ms: int, spans: list[Span]) -> np.ndarray:

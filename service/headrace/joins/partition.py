@@ -1,7 +1,7 @@
 """One partition of a join: where its log has got to, and the entries of the rows that are still to join."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 
 from headrace.config import RollConfig
@@ -15,65 +15,82 @@ EXPIRED = "expired"
 """The name under which the log counts rows whose shards were removed before they were joined."""
 
 
-class JoinPartition:
-    """Making one fences every earlier writer. After any failure, drop it and make another."""
+class WaitingRows:
+    """A partition's entries from a position on. Each is described only when it is first asked for."""
 
-    def __init__(self, index: int, rows: InputDataset, writer: DatasetWriter) -> None:
-        self.index, self._rows, self._log = index, rows, writer.log(index)
-        fence = self._log.recover(PartitionFacts(topic_id=rows.dataset.id, earliest_offset=0))
-        self.position, self.open = fence.joined or JoinPosition(), writer.begin(fence)
-        self._entries: dict[int, RowEntry] = {}
+    def __init__(self, index: int, rows: InputDataset) -> None:
+        self._index, self._rows, self.position = index, rows, JoinPosition()
         self._shards_seen = self._rows_seen = 0
-        self._unread: dict[int, tuple[int, list[Shard]]] = {}
+        self._shards: dict[int, tuple[int, list[Shard]]] = {}
         """By entry, the number of its first row, and its shards."""
+        self._entries: dict[int, RowEntry] = {}
 
-    @property
-    def waiting_rows(self) -> int:
+    def __iter__(self) -> Iterator[RowEntry]:
         self._follow_rows()
-        return max(0, self._rows_seen - self.open.next_offset)
-
-    def waiting(self) -> Iterator[RowEntry]:
-        self._follow_rows()
-        for seq in self._unread:
+        for seq in self._shards:
             if seq not in self._entries:
-                self._entries[seq] = self._describe(seq, *self._unread[seq])
+                self._entries[seq] = self._describe(seq, *self._shards[seq])
             yield self._entries[seq]
 
-    def next_step(self, ready: Readiness, roll: RollConfig, patience_ms: int) -> Step | None:
-        return next_step(self.position, self.waiting, ready, roll, patience_ms)
+    @property
+    def end_row(self) -> int:
+        """How many rows the partition has, joined or not."""
+        self._follow_rows()
+        return self._rows_seen
 
-    def commit(self, step: Step, taken_rows: int) -> Entry:
-        """The open range holds what became of the step's rows."""
-        next_offset, last = self.open.next_offset + taken_rows, step.entries[-1]
-        if step.after.next_seq >= step.after.open_seq:
-            # Every earlier row is now accounted for, so those that were never read must have expired.
-            self.open.count_skipped(EXPIRED, last.first_row + last.rows - next_offset)
-            next_offset = last.first_row + last.rows
-        self.open.advance(next_offset)
-        self.open.record_join(step.after)
-        closed, self.open = self.open, self.open.roll()
-        entry, self.position = self._log.commit(closed), step.after
-        for each in step.entries:
-            if each.seq < step.after.next_seq:
-                del self._unread[each.seq], self._entries[each.seq]
-        return entry
-
-    def discard(self) -> None:
-        self.open.discard()
+    def move_to(self, position: JoinPosition) -> None:
+        self.position = position
+        for seq in list(takewhile(lambda each: each < position.next_seq, self._shards)):
+            del self._shards[seq]
+            self._entries.pop(seq, None)
 
     def _follow_rows(self) -> None:
-        new = self._rows.partition_shards(self.index)[self._shards_seen :]
+        new = self._rows.partition_shards(self._index)[self._shards_seen :]
         for seq, shards in groupby(new, attrgetter("seq")):
             in_order = sorted(shards, key=attrgetter("path"))
             if seq >= self.position.next_seq:
-                self._unread[seq] = self._rows_seen, in_order
+                self._shards[seq] = self._rows_seen, in_order
             self._rows_seen += sum(shard.count for shard in in_order)
         self._shards_seen += len(new)
 
     def _describe(self, seq: int, first_row: int, shards: list[Shard]) -> RowEntry:
-        written_at_ms = self._rows.dataset.entry(self.index, seq).written_at_ms
+        written_at_ms = self._rows.dataset.entry(self._index, seq).written_at_ms
         span = joined_span(map(self._rows.span, shards))
         first_ms, last_ms = (0, 0) if span == NO_SPAN else span
         return RowEntry(
             seq, shards, first_row, written_at_ms, min(first_ms, written_at_ms), min(last_ms, written_at_ms)
         )
+
+
+class JoinPartition:
+    """Making one fences every earlier writer. After any failure, drop it and make another."""
+
+    def __init__(self, index: int, rows: InputDataset, writer: DatasetWriter) -> None:
+        self.index, self._log = index, writer.log(index)
+        fence = self._log.recover(PartitionFacts(topic_id=rows.dataset.id, earliest_offset=0))
+        self.waiting, self.open = WaitingRows(index, rows), writer.begin(fence)
+        self.waiting.move_to(fence.joined or JoinPosition())
+
+    @property
+    def waiting_rows(self) -> int:
+        return max(0, self.waiting.end_row - self.open.next_offset)
+
+    def next_step(self, ready: Readiness, roll: RollConfig, patience_ms: int) -> Step | None:
+        return next_step(self.waiting.position, self.waiting, ready, roll, patience_ms)
+
+    def commit(self, step: Step, taken_rows: int) -> Entry:
+        """The open range holds what became of the step's rows."""
+        self.open.advance(self.open.next_offset + taken_rows)
+        if not step.after.is_open:
+            # Every earlier row is now accounted for, so those that were never read must have expired.
+            end_row = step.entries[-1].first_row + step.entries[-1].rows
+            self.open.count_skipped(EXPIRED, end_row - self.open.next_offset)
+            self.open.advance(end_row)
+        self.open.record_join(step.after)
+        closed, self.open = self.open, self.open.roll()
+        entry = self._log.commit(closed)
+        self.waiting.move_to(step.after)
+        return entry
+
+    def discard(self) -> None:
+        self.open.discard()

@@ -5,8 +5,9 @@ nothing up for long. A step usually takes whole entries of the rows. An entry th
 parts, by a cutoff on when its rows are due. A JoinPosition says exactly which rows that makes.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -65,37 +66,46 @@ def _has_joined(position: JoinPosition, seq: int, due_ms: Ints) -> NDArray[np.bo
 
 
 def next_step(
-    position: JoinPosition,
-    waiting: Callable[[], Iterable[RowEntry]],
-    ready: Readiness,
-    roll: RollConfig,
-    patience_ms: int,
+    position: JoinPosition, waiting: Iterable[RowEntry], ready: Readiness, roll: RollConfig, patience_ms: int
 ) -> Step | None:
-    """`waiting` gives the entries from `position.next_seq` on.
+    """Each loop over `waiting` gives the entries from `position.next_seq` on.
 
     It takes a part only if a row would otherwise wait for `patience_ms` past its window, and then some more.
+    With no patience, it goes on until `has_joined_all` holds.
     """
-
-    def known() -> Iterator[RowEntry]:
-        return takewhile(lambda each: each.seq < ready.end_seq, waiting())
-
+    known = partial(_known, waiting, ready)
     if whole := _one_shard_of(takewhile(lambda each: each.last_due_ms <= ready.closed_ms, known()), roll):
         next_seq = whole[-1].seq + 1
         after = JoinPosition(next_seq, max(next_seq, position.open_seq), position.cutoff_ms)
         return Step(whole, position, after)
-    head, is_open = next(known(), None), position.next_seq < position.open_seq
+    head = next(known(), None)
     if head is None or head.last_due_ms - ready.closed_ms <= patience_ms:
         return None
-    if is_open and (ready.closed_ms < position.cutoff_ms or ready.end_seq < position.open_seq):
+    if position.is_open and (ready.closed_ms < position.cutoff_ms or ready.end_seq < position.open_seq):
         return None
-    if all(each.first_due_ms > ready.closed_ms - patience_ms for each in known()):
+    # Only by the cutoff can another replica, or a join of this one, tell that no row is due.
+    must_move = not patience_ms and position.is_open and position.cutoff_ms < ready.closed_ms
+    if not must_move and all(each.first_due_ms > ready.closed_ms - patience_ms for each in known()):
         return None
     # The entries that are open share the cutoff, so they all move with it.
     with_due_rows = [each for each in known() if each.first_due_ms <= ready.closed_ms]
     chosen = [each for each in with_due_rows if each.seq < position.open_seq]
     chosen += _one_shard_of(with_due_rows[len(chosen) :], roll)
-    after = JoinPosition(position.next_seq, max(position.open_seq, chosen[-1].seq + 1), ready.closed_ms)
-    return Step(chosen, position, after)
+    open_seq = max([position.open_seq, *(each.seq + 1 for each in chosen)])
+    return Step(chosen, position, JoinPosition(position.next_seq, open_seq, ready.closed_ms))
+
+
+def has_joined_all(position: JoinPosition, waiting: Iterable[RowEntry], ready: Readiness) -> bool:
+    """Whether the position is past every row that is ready. It needs no more than the logs say."""
+    return all(
+        each.first_due_ms > ready.closed_ms
+        or (each.seq < position.open_seq and position.cutoff_ms >= ready.closed_ms)
+        for each in _known(waiting, ready)
+    )
+
+
+def _known(waiting: Iterable[RowEntry], ready: Readiness) -> Iterator[RowEntry]:
+    return takewhile(lambda each: each.seq < ready.end_seq, waiting)
 
 
 def _one_shard_of(entries: Iterable[RowEntry], roll: RollConfig) -> list[RowEntry]:

@@ -69,6 +69,11 @@ class JoinPosition(msgspec.Struct, frozen=True):
     open_seq: int = 0
     cutoff_ms: int = 0
 
+    @property
+    def is_open(self) -> bool:
+        """Whether some entries are joined in part."""
+        return self.next_seq < self.open_seq
+
 
 class Entry(Document, frozen=True, kw_only=True):
     dataset_id: str
