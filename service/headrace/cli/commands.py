@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _FAILED, _WRONG_USAGE = 1, 2  # Exit codes.
 
 ConfigArg = Annotated[Path, typer.Argument(help="The YAML config file.", show_default=False)]
-DatasetArg = Annotated[str, typer.Argument(help="One topic's folder or URL, such as dataset/car-sensors.")]
+DatasetArg = Annotated[str, typer.Argument(help="A dataset's folder or URL, such as dataset/car-sensors.")]
 
 
 def demo(
@@ -38,12 +38,21 @@ def demo(
             "--send-to", metavar="CONFIG", help="Only send the messages, to this config's first topic."
         ),
     ] = None,
+    clicks: Annotated[
+        bool, typer.Option("--clicks", help="Join clicks to impressions, then train and serve a model.")
+    ] = False,
 ) -> None:
     """Run everything on an embedded broker, with no set-up."""
+    if clicks and (forever or send_to):
+        raise ConfigError("--clicks cannot be used with --forever or --send-to")
     stop = threading.Event()
     if forever:
         _stop_on_signals(stop.set)
-    if send_to is None:
+    if clicks:
+        from headrace.demo.clicks.run import run_clicks_demo
+
+        run_clicks_demo(output, typer.echo)
+    elif send_to is None:
         from headrace.demo.run import run_demo
 
         run_demo(output, stop if forever else None, typer.echo)

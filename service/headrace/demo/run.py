@@ -7,21 +7,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from headrace.batches import read_shards
-from headrace.config import Config, load_config
+from headrace.config import Config
 from headrace.demo import telemetry
 from headrace.demo.broker import EmbeddedBroker
 from headrace.demo.feed import MESSAGES_PER_SECOND, feed
 from headrace.demo.registry import EmbeddedRegistry
-from headrace.errors import HeadraceError
+from headrace.demo.workspace import QUIET_TENSORFLOW, isolated_config, new_folder
 from headrace.ingest.service import Service
 from headrace.monitor.logs import configure_logging
 from headrace.shards.dataset import Dataset
@@ -57,7 +56,7 @@ These are NumPy arrays. For tensors, use batches.to_torch() or batches.to_tensor
 
 def run_demo(output: Path, stop: threading.Event | None, echo: Callable[[str], None]) -> None:
     """Ingest a stream until `stop` is set. Without `stop`, ingest a fixed sample and read it back."""
-    folder = _new_folder(output)
+    folder = new_folder(output)
     with _embedded_services(folder) as config:
         configure_logging(config.log)
         demo = _Demo(config, folder, echo)
@@ -69,21 +68,6 @@ def run_demo(output: Path, stop: threading.Event | None, echo: Callable[[str], N
                 demo.train()
             else:
                 demo.show_batches()
-
-
-def _new_folder(parent: Path) -> Path:
-    """Make a folder for this run. A dataset belongs to one topic, and every run has a new topic."""
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        for number in count(1):
-            with suppress(FileExistsError):
-                (folder := parent / f"run-{number}").mkdir()
-                break
-    except OSError as error:
-        raise HeadraceError(
-            f"cannot write under {parent}: {error.strerror}; choose a folder with --output"
-        ) from None
-    return folder
 
 
 @contextmanager
@@ -100,10 +84,7 @@ def _embedded_services(folder: Path) -> Iterator[Config]:
             "topics": {telemetry.TOPIC: _TOPIC_SETTINGS},
         }
         (folder / _CONFIG_NAME).write_text(yaml.safe_dump(settings, sort_keys=False))
-        # The environment may move the status page, but must not point the demo at a real broker or store.
-        from_environment = load_config(folder / _CONFIG_NAME)
-        config = Config.model_validate(settings, context={"folder": folder})
-        yield config.model_copy(update={"http": from_environment.http, "log": from_environment.log})
+        yield isolated_config(settings, folder / _CONFIG_NAME)
 
 
 class _Demo:
@@ -152,8 +133,8 @@ class _Demo:
 
     def train(self) -> None:
         self._echo("Training a small model to spot failing engines.")
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Its notice ignores the log level.
+        for name, value in QUIET_TENSORFLOW.items():
+            os.environ.setdefault(name, value)
         from headrace.demo.model import train
 
         losses, accuracy = train(self._dataset)
