@@ -9,7 +9,7 @@ tests:
       - {series: 'up{job="headrace", instance="a"}', values: 1 0x10}
       - {series: 'up{job="headrace", instance="b"}', values: 1x6 0 0 0 0}
     promql_expr_test:
-      - expr: &firing count by (alertname, instance, topic) (ALERTS{alertstate="firing"})
+      - expr: &firing count by (alertname, instance, topic, join) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{alertname="HeadraceDown", instance="a"}', value: 1}]
 
@@ -131,3 +131,27 @@ tests:
       - expr: *firing
         eval_time: 2m
         exp_samples: [{labels: '{alertname="HeadraceLogTruncated", topic="cut"}', value: 1}]
+
+  - name: a join that has stopped beside one that goes on
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'headrace_join_stopped{join="stopped"}', values: 0 1x4}
+      - {series: 'headrace_join_stopped{join="running"}', values: 0x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{labels: '{alertname="HeadraceJoinStopped", join="stopped"}', value: 1}]
+
+  - name: a join that stays stalled, but not one that goes on again or is catching up
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'headrace_join_stalled{join="stalled"}', values: 0 1x10}
+      - {series: 'headrace_join_stalled{join="slow"}', values: 0 1x3 0 1x5}
+      - {series: 'headrace_join_stalled{join="new"}', values: 0x10}
+      - {series: 'headrace_join_delay_seconds{join="new"}', values: 900000-1000x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: [{labels: '{alertname="HeadraceJoinStalled", join="stalled"}', value: 1}]

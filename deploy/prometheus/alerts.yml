@@ -66,6 +66,27 @@ groups:
             `headrace inspect DATASET` groups the dead letters by reason. Find the producer that changed.
             Dead letters keep each key, value and header, so the messages can be mended and sent again.
 
+      - alert: HeadraceJoinStopped
+        expr: headrace_join_stopped == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped the join {{ $labels.join }}."
+          runbook: |
+            The status page and the log give the cause and the remedy. The topics go on. Mend the cause and
+            restart the replica: the join catches up from the topics' shards, if they have not expired.
+
+      # Not the delay, which is large while a join catches up, and whose usual size follows output.roll.age.
+      - alert: HeadraceJoinStalled
+        expr: headrace_join_stalled == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Rows of {{ $labels.join }} are overdue, and {{ $labels.instance }} joins none of them.
+          runbook: |
+            The status page says what the rows wait for. Usually a label's or a lookup's topic has stopped or
+            lags, perhaps on another replica, or a producer has left a transaction open there.
+            No row gets a wrong label meanwhile, and the join goes on by itself afterwards.
+
       # A store that lists but will not write flips the gauge back and forth, hence the counter beside it.
       - alert: HeadraceStoreFailing
         expr: |

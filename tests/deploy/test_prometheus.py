@@ -4,14 +4,19 @@ import json
 import re
 import subprocess
 from contextlib import ExitStack
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
+from headrace.errors import DamagedFile
 from headrace.features.statistics import described
+from headrace.joins.step import StepWriter
+from headrace.monitor import monitor
 from tests.deploy.prometheus import CONFIG_FOLDER, prometheus
 from tests.ingest.rig import Rig, encode
+from tests.joins.shop import LONG_AGO_MS, Shop, click, impression
 from tests.monitor.scene import get
 from tests.needs import ROOT, program
 from tests.servers.process import free_port, wait_until
@@ -138,6 +143,36 @@ class Story:
         self.running.stop()
         self.prometheus.wait_for(ALERTS["Down"])
 
+    def it_returns_with_a_join(self, monkeypatch):
+        monkeypatch.setattr(monitor, "_STALL_MARGIN_SECONDS", 0)
+        (folder := self.rig.folder / "shop").mkdir()
+        shop = Shop(self.rig.broker, "ctr", folder, (1, 1, 1), suffix=f"-{self.rig.topic}")
+        shop.use_consumer_protocol()
+        shop.settings["http"] = {"port": urlsplit(self.running.service.url).port}
+        shop.output["roll"] = {"age": "0.5s"}
+        shop.topics["impressions"]["where"] = "id != 0"
+        shop.join["where"] = "if(id = 1, request, id::text)::int != 2"
+        labels = shop.names["clicks"]
+        producer = shop.producer({"transactional.id": labels})
+        producer.init_transactions(60)
+        with shop.running():
+            self.prometheus.wait_for(
+                "sum(headrace_assigned_partitions) == 3 and count(headrace_join_stalled)"
+            )
+            shop.send([b"\xff"], topic=labels)
+            producer.begin_transaction()
+            producer.produce(labels, *shop.values("clicks", [click(3, 100)]))
+            assert producer.flush(60) == 0
+            shop.send_rows("impressions", map(impression, range(5)))
+            self.prometheus.wait_for(ALERTS["JoinStalled"])
+            producer.commit_transaction(60)
+            self.prometheus.wait_for(f'headrace_join_matched_rows_total{{input="{labels}"}} == 1')
+            self.prometheus.wait_for("headrace_join_stalled == 0 and headrace_join_waiting_rows == 0")
+
+            monkeypatch.setattr(StepWriter, "write", Mock(side_effect=DamagedFile("a shard is damaged")))
+            shop.send_rows("impressions", [impression(5), impression(6, at=-LONG_AGO_MS)])
+            self.prometheus.wait_for(ALERTS["JoinStopped"])
+
     def it_returns_with_a_topic_that_is_missing(self):
         self.rig.settings["http"] = {"port": urlsplit(self.running.service.url).port}
         self.rig.settings["topics"]["missing"] = {}
@@ -163,7 +198,7 @@ def story(kafka, registry, topic, tmp_path, monkeypatch):
         yield Story(rig, registry, stack.enter_context(rig.running()), scraper)
 
 
-def test_every_metric_panel_and_alert_shows_what_happens_to_a_real_service(story):
+def test_every_metric_panel_and_alert_shows_what_happens_to_a_real_service(story, monkeypatch):
     story.all_is_well()
     story.sensors_fail()
     story.a_producer_goes_wrong()
@@ -171,6 +206,7 @@ def test_every_metric_panel_and_alert_shows_what_happens_to_a_real_service(story
     story.the_store_fails()
     story.a_second_replica_takes_a_partition()
     story.it_stops()
+    story.it_returns_with_a_join(monkeypatch)
     story.it_returns_with_a_topic_that_is_missing()
 
     history = story.prometheus.history

@@ -154,7 +154,7 @@ def _topic_problems(name: str, topic: TopicState) -> Iterator[Problem]:
         yield Problem("warning", f"{name} has a gap", advice)
     if topic.time_fallbacks > topic.records * _TOLERATED_FALLBACK_SHARE:
         advice = (
-            f"In {counted(topic.time_fallbacks, 'row')}, {config.time} is null, or is before 1971 or after "
+            f"In {counted(topic.time_fallbacks, 'row')}, `{config.time}` is null, or is before 1971 or after "
             "2199, so they took Kafka's time. Check the producer's clock, and the unit that it writes."
         )
         yield Problem("notice", f"Rows of {name} lack a time", advice)
@@ -208,11 +208,13 @@ def _match_problems(name: str, join: JoinState) -> Iterator[Problem]:
         yield Problem("warning", f"Rows expired before {name} joined them", advice)
     for other, settings in config.others.items():
         if join.joined_rows >= _ROWS_FOR_A_MATCH and not join.matched_rows[other]:
-            timing = "no later than `within` after" if other in config.labels else "at or before"
+            key = ", ".join(settings.key)
+            timing = (
+                "fall in the rows' windows" if other in config.labels else "start before those of the rows"
+            )
             advice = (
-                f"None of {counted(join.joined_rows, 'row')} found a match by {', '.join(settings.key)}. "
-                f"Check that both sides write the key alike, and that the times in {other} are {timing} "
-                "the rows'."
+                f"None of {counted(join.joined_rows, 'row')} found a match by `{key}`. "
+                f"Check that both sides write the key alike, and that the times in {other} {timing}."
             )
             yield Problem("warning", f"No row of {name} matches {other}", advice)
 

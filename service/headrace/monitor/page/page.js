@@ -96,7 +96,7 @@ function partitionsCard({ partitions }) {
     ["", "rest", (each) => backlogBar(each, longest)],
   ]);
   const key = (name, words) => element("span", element(`i.${name}`), words);
-  return card("Partitions", body, key("open", "in open shards"), key("waiting", "waiting in Kafka"));
+  return card("Partitions", body, key("open", "read, not committed"), key("waiting", "waiting in Kafka"));
 }
 
 function writerVerdict({ problem, dropped_fields }) {
