@@ -35,3 +35,7 @@ topics:
         engine.oil_kpa: {fill: -1} # what a null becomes
     splits: {by: vehicle, fractions: {train: 0.9, eval: 0.1}}
     folders: day # none | day | hour
+    # time: time # the feature with each row's time; the default is Kafka's
+    # where: speed_kph > 0 # SQL; docs/row-steps.md also has `sample` and `features.add`
+
+# To add labels from another topic, see docs/joins.md, or try `headrace demo --clicks`.

@@ -29,9 +29,19 @@ from headrace.ingest.service import Service
 from headrace.kafka.sender import Sender
 from headrace.messages import NO_MESSAGES
 
-ONLY_IN_THE_PYTHON_API = ("headrace.chunked.riegeli", "headrace.frameworks", "headrace.readers")
+ONLY_IN_THE_PYTHON_API = (
+    "headrace.chunked.riegeli",
+    "headrace.frameworks",
+    "headrace.kernels.words",
+    "headrace.readers",
+)
 PAIRS = {"type": "array", "items": "long"}
 PIECE_BYTES = 2048
+VIEW = """{"type": "record", "name": "View", "fields": [
+{"name": "id", "type": "string"}, {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+{"name": "flags", "type": {"type": "map", "values": "string"}},
+{"name": "recent", "type": {"type": "array", "items": "string"}}
+]}"""
 PRICE = b"""{"payload": {"at": "2026-01-31T12:00:00Z", "price": "AQ==", "code": "AQ=="},
 "schema": {"type": "struct", "fields": [
 {"field": "at", "type": "string", "name": "io.debezium.time.ZonedTimestamp"},
@@ -65,6 +75,15 @@ def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) 
     FieldMask.DESCRIPTOR.file.CopyToProto(descriptors.file.add())
     (folder / "mask.desc").write_bytes(descriptors.SerializeToString())
     (folder / "objects.json").write_text('{"type": "array", "items": {"type": "object"}}')
+    (folder / "view.avsc").write_text(VIEW)
+    views = {"format": "json", "framing": "none", "schema": str(folder / "view.avsc"), "time": "at"}
+    overrides = {"flags": {"keys": ["ranker"]}, "recent": {"shape": [2], "fit": "last"}}
+    join = {
+        "rows": "views",
+        "labels": {"likes": {"key": "id", "within": "1m"}},
+        "lookups": {"views": {"key": "id"}},
+        "sample": {"keep": 0.5, "where": "likes = 0", "by": "id"},
+    }
     topics = {
         "readings": {"splits": {"by": "vehicle", "fractions": {"train": 0.5, "eval": 0.5}}},
         "pairs": {"framing": "container", "features": {"overrides": {"value": {"shape": [2]}}}},
@@ -72,12 +91,16 @@ def configure(folder: Path, broker: EmbeddedBroker, registry: EmbeddedRegistry) 
         "objects": {"format": "json", "framing": "none", "schema": str(folder / "objects.json")},
         "examples": {"format": "example"},
         "prices": {"format": "json", "framing": "none", "envelope": "connect"},
+        "views": views
+        | {"where": "id != ''", "features": {"overrides": overrides, "add": {"hour": 'hour("at")'}}},
+        "likes": views,
     }
     return {
         "kafka": broker.properties,
         "schema_registry": registry.properties,
         "http": {"port": 0},
         "topics": topics,
+        "joins": {"liked": join},
     }
 
 
@@ -95,6 +118,12 @@ def send_samples(config: Config) -> None:
         sender.send(b'[{"n": 2.5}]')
     with Sender(config.kafka, "prices") as sender:
         sender.send(PRICE)
+    for topic in ("views", "likes"):
+        with Sender(config.kafka, topic) as sender:
+            for name in (b"a", b""):
+                sender.send(
+                    b'{"id": "%s", "at": 1700000000000, "flags": {"ranker": "x"}, "recent": ["y"]}' % name
+                )
     with Sender(config.kafka, "examples") as sender:
         example = example_class()()
         example.features.feature["id"].int64_list.value.append(1)
