@@ -6,8 +6,9 @@ def test_each_kind_of_fault_loses_and_doubles_nothing(kafka, registry, s3, tmp_p
     store = Bucket(tmp_path, s3)
     slow = ["slow answers", "slow offsets"]  # The run on disk has them.
     outcome = run_trial(
-        kafka, registry, store, tmp_path, protocol="consumer", records=50_000, faults=7, without=slow
+        kafka, registry, store, tmp_path, protocol="consumer", records=50_000, faults=8, without=slow
     )
-    assert len(outcome.faults) == 7
+    assert len(outcome.faults) == 8
     assert outcome.count.records > 49_000
+    assert outcome.joined.positives > 8000
     assert outcome.losses > 0

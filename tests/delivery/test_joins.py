@@ -5,8 +5,8 @@ import logging
 
 import pytest
 
-from tests.ingest.replica import Replica
-from tests.joins.shop import MINUTE_MS, Shop, click, customer, impression
+import headrace
+from tests.joins.shop import LONG_AGO_MS, MINUTE_MS, Shop, click, customer, impression, now_ms
 
 HOUR_MS = 60 * MINUTE_MS
 
@@ -74,18 +74,35 @@ def test_a_join_added_later_needs_only_the_shards(shop):
     assert json.loads((shop.path / "_features/00000.json").read_text())["format"] == 2
 
 
-def test_a_bounded_run_waits_for_the_partitions_of_a_replica_that_has_died(shop):
-    shop.use_consumer_protocol()  # Under it, a new member is at once given its share of nothing.
+def test_a_bounded_run_stays_to_take_over_from_a_replica_that_never_joins_its_share(shop):
+    shop.kafka["partition.assignment.strategy"] = "range"  # So that each has some of every topic.
     joins = shop.settings.pop("joins")
-    shop.kafka["group.id"] = shop.topic
     for id in range(4):
         shop.send_rows("impressions", [impression(id)], partition=id)
-    with Replica(shop.write_config()) as dead:
-        dead.wait_for_metric("committed_records_total", 4)
-    shop.settings["joins"] = joins
-    with shop.running(until_end=True) as running:
-        assert running.result()
+    with shop.running() as other:
+        other.wait_for_metric("committed_records_total", 4)
+        shop.settings["joins"] = joins
+        with shop.running(until_end=True) as bounded:
+            bounded.wait_for_metric("join_committed_records_total", 2)
+            assert not bounded.ended.wait(1)
+            other.stop()
+            assert bounded.result()
     assert counts(shop) == dict.fromkeys(range(4), 0)
+
+
+def test_bounded_replicas_finish_a_join_of_a_join_between_them(shop):
+    now, clicks = now_ms() - LONG_AGO_MS, shop.names["clicks"]
+    shop.kafka["partition.assignment.strategy"] = "range"
+    shop.output["roll"] = {"age": "1h"}
+    shop.settings["joins"]["next"] = {"rows": clicks, "labels": {"ctr": {"key": "request", "within": "1s"}}}
+    for id in range(4):
+        shop.send_rows("impressions", [impression(id), impression(10 + id, now)], partition=id)
+        shop.send_rows("clicks", [click(id)], partition=id % 3)
+    with shop.running(until_end=True) as first, shop.running(until_end=True) as second:
+        assert first.result() and second.result()
+    assert counts(shop) == dict.fromkeys(range(4), 1)
+    [batch] = headrace.read_shards(shop.path.with_name("next"), features=["ctr"])
+    assert batch["ctr"].tolist() == [1] * 4
 
 
 def test_replicas_share_a_join_and_one_that_is_fenced_doubles_nothing(shop, caplog):

@@ -26,7 +26,7 @@ def run_on(kind, options):
         store = Disk(folder) if kind == "disk" else Bucket(folder, servers.enter_context(SeaweedS3()))
         store.output |= {"format": options.format}
         print(f"On {store.name}, under group.protocol={protocol}, in {folder}", flush=True)
-        count, faults, losses, conflicts = run_trial(
+        count, joined, faults, losses, conflicts = run_trial(
             kafka,
             registry,
             store,
@@ -42,6 +42,9 @@ def run_on(kind, options):
         f"{count.lost} lost, {count.doubled} doubled and {count.wrong} wrong, of {count.records:,} records "
         f"in {count.shards:,} shards, {count.dead_letters:,} dead letters and {count.tombstones:,} "
         f"tombstones, after {time.monotonic() - started:.0f} s.\n"
+        f"In the join, {joined.lost} lost, {joined.doubled} doubled, {joined.false_negatives} falsely "
+        f"negative and {joined.wrong} wrong, of {joined.rows:,} rows in {joined.shards:,} shards, "
+        f"with {joined.positives:,} positives.\n"
         f"{faults.total()} faults: {', '.join(f'{times} {fault}' for fault, times in faults.items())}.\n"
         f"Replicas lost their partitions {losses} times, and the log refused {conflicts} commits.\n",
         flush=True,
@@ -56,7 +59,7 @@ def main():
     )
     parser.add_argument("--format", choices=["tfrecord", "parquet"], default="tfrecord")
     parser.add_argument("--messages", type=int, default=5_000_000)
-    parser.add_argument("--faults", type=int, default=104)
+    parser.add_argument("--faults", type=int, default=112)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for kind in [options.store] if options.store else DEFAULT_PROTOCOLS:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import headrace
 from headrace.shards.dataset import Dataset
 from tests.delivery.chaos.feed import SOURCE, is_bad, is_tombstone
+from tests.delivery.chaos.labels import NULLABLE
 from tests.features.statistics.oracle import assert_describes
 from tests.ingest.replica import HEADRACE
 from tests.needs import public_data
@@ -26,6 +27,17 @@ class Count(NamedTuple):
     doubled: int
     wrong: int
     """Records with a value that differs from the source row's."""
+
+
+class JoinCount(NamedTuple):
+    rows: int
+    positives: int
+    shards: int
+    lost: int
+    doubled: int
+    false_negatives: int
+    wrong: int
+    """Rows with any value that differs from what was sent, false negatives included."""
 
 
 def audit(store, topic, sent, source):
@@ -54,11 +66,30 @@ def audit(store, topic, sent, source):
     statistics = headrace.statistics(location, options=options)
     for name, column in columns.items():
         assert_describes(statistics[name], column, nulls=0)
-    verified = subprocess.run(
-        [HEADRACE, "verify", location], env=os.environ | store.environment, capture_output=True, text=True
+    _verify(store, topic, count.records)
+    return count
+
+
+def audit_join(store, labels, source):
+    """Every good message is there once, with its own values, its labels and its owner's latest change."""
+    shards = [store.fetch(path) for path in sorted(store.visible(labels.join_name))]
+    numbers = np.arange(len(labels.times_ms))
+    dtypes = dict.fromkeys(["id", *labels.expected(numbers[:1])], np.int64)
+    columns = _read_columns(shards, dtypes | {name: each.dtype for name, each in source.items()})
+    ids = columns["id"]
+    expected = labels.expected(ids) | {name: values[ids % len(values)] for name, values in source.items()}
+    surplus = np.bincount(ids, minlength=len(numbers)) - ~(is_bad(numbers) | is_tombstone(numbers))
+    count = JoinCount(
+        rows=len(ids),
+        positives=int(columns[labels.topic].sum()),
+        shards=len(shards),
+        lost=int(-surplus[surplus < 0].sum()),
+        doubled=int(surplus[surplus > 0].sum()),
+        false_negatives=int((columns[labels.topic] < expected[labels.topic]).sum()),
+        wrong=int(np.any([columns[name] != values for name, values in expected.items()], axis=0).sum()),
     )
-    assert verified.returncode == 0, verified.stdout + verified.stderr
-    assert f"{count.records:,} records" in verified.stdout
+    assert (count.lost, count.doubled, count.wrong) == (0, 0, 0), count
+    _verify(store, labels.join_name, count.rows)
     return count
 
 
@@ -86,14 +117,24 @@ def source_columns():
     }
 
 
+def _verify(store, name, records):
+    command = [HEADRACE, "verify", f"{store.output['path']}/{name}"]
+    verified = subprocess.run(command, env=os.environ | store.environment, capture_output=True, text=True)
+    assert verified.returncode == 0, verified.stdout + verified.stderr
+    assert f"{records:,} records" in verified.stdout
+
+
 def _read_columns(shards, dtypes):
     if shards[0].suffix == ".parquet":
         table = pq.read_table(shards, columns=list(dtypes))
-        return {name: table[name].to_numpy() for name in dtypes}
+        return {name: table[name].fill_null(0).to_numpy() for name in dtypes}
 
     import tensorflow as tf
 
-    spec = {name: tf.io.FixedLenFeature([], tf.as_dtype(dtype)) for name, dtype in dtypes.items()}
+    spec = {
+        name: tf.io.FixedLenFeature([], tf.as_dtype(dtype), 0 if name in NULLABLE else None)
+        for name, dtype in dtypes.items()
+    }
     records = tf.data.TFRecordDataset(list(map(str, shards)), "GZIP" if shards[0].suffix == ".gz" else "")
     batches = list(records.batch(50_000).map(lambda batch: tf.io.parse_example(batch, spec)).prefetch(1))
     return {name: np.concatenate([batch[name] for batch in batches]) for name in spec}

@@ -8,6 +8,7 @@ from itertools import cycle
 from confluent_kafka.admin import AdminClient
 
 from tests.delivery.chaos.feed import PARTITIONS
+from tests.delivery.chaos.labels import LABEL_PARTITIONS, WITHIN_MS
 from tests.servers.slow_proxy import FETCH, LIST_OFFSETS
 
 # The longest outlasts both a session of the classic protocol and the service's own time-out.
@@ -36,6 +37,7 @@ class Faults:
             "deleted offsets": self._delete_offsets,
             "slow answers": self._delay_answers,
             "slow offsets": self._delay_offsets,
+            "lagging labels": self._hold_labels,
         }
 
     def _kill(self):
@@ -105,6 +107,15 @@ class Faults:
             self._terminate()
             self._fleet.wait_for_new_messages()
 
+    def _hold_labels(self):
+        """One partition of them, until rows that were sent since are committed and their windows are over."""
+        with self._feed.labels.open_transaction(self._rng.randrange(LABEL_PARTITIONS)):
+            end = time.monotonic() + WITHIN_MS / 1000
+            self._fleet.wait_until(lambda: time.monotonic() > end, "the windows to close")
+            for _ in range(2):  # A join that did not wait would need a roll to take those rows.
+                unsent = self._feed.unsent_offsets.items()
+                self._fleet.wait_for_offsets({key: each for key, each in unsent if key[0] == self._topic})
+
     @contextmanager
     def _delayed(self, seconds, only, awaited_key):
         slow = self._kafka.slow
@@ -156,7 +167,7 @@ class ClusterFaults(Faults):
 
     def _restore_leaders(self):
         """The next fault must find three replicas in sync, and each node leading some partitions."""
-        self._kafka.wait_until_in_sync(self._topic, "__consumer_offsets")
+        self._kafka.wait_until_in_sync(*self._feed.partition_counts, "__consumer_offsets")
         self._kafka.elect_preferred_leaders(self._topic)
 
 

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from confluent_kafka import Producer
 
 from benchmarks.workloads import car_sensor
+from tests.delivery.chaos.avro import avro_longs
+from tests.delivery.chaos.labels import LABEL_PARTITIONS, OWNER_PARTITIONS, OWNERS, Labels
 from tests.needs import public_data
 
 PARTITIONS = 6
@@ -49,7 +51,13 @@ class Feed:
         self._due, self._schema = 0, (-1, b"")
         self._ending = threading.Event()
         self._failures = []
-        self._producer = Producer(kafka.properties | _PRODUCER | {"on_delivery": self._note_failure})
+        properties = kafka.properties | _PRODUCER | {"on_delivery": self._note_failure}
+        self._producer, self.labels = Producer(properties), Labels(topic, properties)
+        self.partition_counts = {
+            topic: PARTITIONS,
+            self.labels.topic: LABEL_PARTITIONS,
+            self.labels.owners_topic: OWNER_PARTITIONS,
+        }
         self.change_schema()
 
     def __enter__(self):
@@ -61,14 +69,19 @@ class Feed:
         self._ending.set()
         self._pool.shutdown()
         if kind is None:
-            self._burst(self._due - self.sent)
+            self.labels.send_for(self._due - len(self.labels.times_ms))
+            self.labels.flush()
+            self._burst()
             assert self._producer.flush(200) == 0
             self.assert_sending()
 
     @property
-    def unsent_offset(self):
-        """An offset that no partition has reached yet."""
-        return self.sent // PARTITIONS + 1
+    def unsent_offsets(self):
+        """By partition, an offset that it has not reached yet. Owners change too seldom to wait for."""
+        offsets = {self.topic: self.sent // PARTITIONS + 1, self.labels.topic: self.labels.unsent_offset}
+        return {
+            (name, each): offsets[name] for name in offsets for each in range(self.partition_counts[name])
+        }
 
     def allow(self, total):
         """Each burst is a share of what is left, so that the flow thins but never stops."""
@@ -80,7 +93,9 @@ class Feed:
         A replica must ask the registry and extend the dataset before it can go on.
         """
         schema, version = json.loads(self._workload.schemas[0]), self._schema[0] + 1
-        schema["fields"][:0] = [{"name": name, "type": "long"} for name in ("id", f"added_{version}")]
+        schema["fields"][:0] = [
+            {"name": name, "type": "long"} for name in ("id", f"added_{version}", "owner")
+        ]
         schema_id = self._registry.register(f"{self.topic}-value", json.dumps(schema))
         self._schema = version, b"\0" + schema_id.to_bytes(4)
 
@@ -91,11 +106,15 @@ class Feed:
 
     def _send(self):
         while not self._ending.wait(_PAUSE_SECONDS):
-            self._burst(max(PARTITIONS, int((self._due - self.sent) * _SHARE_PER_BURST)))
+            if self.labels.are_delivered:
+                self._burst()
+                self.labels.send_for(max(PARTITIONS, int((self._due - self.sent) * _SHARE_PER_BURST)))
 
-    def _burst(self, count):
-        for number in range(self.sent, self.sent + count):
-            self._producer.produce(self.topic, self._value(number), b"%d" % number, number % PARTITIONS)
+    def _burst(self):
+        """The messages that have been labelled."""
+        for number, time_ms in enumerate(self.labels.times_ms[self.sent :], self.sent):
+            value, key = self._value(number), b"%d" % number
+            self._producer.produce(self.topic, value, key, number % PARTITIONS, timestamp=time_ms)
             self.sent += 1
         self._producer.poll(0)
 
@@ -105,17 +124,8 @@ class Feed:
         if is_tombstone(number):
             return None
         rows = self._workload.bodies
-        whole = prefix + _avro_long(number) * 2 + rows[number % len(rows)]
+        whole = prefix + avro_longs(number, number, number % OWNERS) + rows[number % len(rows)]
         return whole[:-1] if is_bad(number) else whole
 
     def _note_failure(self, error, _):
         self._failures.append(error)
-
-
-def _avro_long(number):
-    bits, encoded = number << 1, bytearray()
-    while bits > 0x7F:
-        encoded.append(bits & 0x7F | 0x80)
-        bits >>= 7
-    encoded.append(bits)
-    return encoded

@@ -4,12 +4,11 @@ import re
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from tests.delivery.chaos.feed import PARTITIONS
 from tests.ingest.replica import Replica
 from tests.servers.process import wait_until
 
 REPLICAS = 3
-_COMMIT = re.compile(r"\[(\d+)\]: committed .* up to offset (\d+)")
+_COMMIT = re.compile(r"([\w-]+)\[(\d+)\]: committed .* up to offset (\d+)")
 _REBALANCE = re.compile(r"Partitions (assigned|revoked|lost): ")
 
 
@@ -69,17 +68,21 @@ class Fleet:
         )
 
     def wait_for_new_messages(self):
-        """Until every partition has committed a message that has not been sent yet."""
-        offset = self._feed.unsent_offset
+        """Until every partition of the messages and their labels has committed one that is not sent yet."""
+        self.wait_for_offsets(self._feed.unsent_offsets)
+
+    def wait_for_offsets(self, offsets):
         self.wait_until(
-            lambda: all(self._offsets[partition] > offset for partition in range(PARTITIONS)),
-            f"every partition to commit offset {offset}",
+            lambda: all(self._offsets[key] > offset for key, offset in offsets.items()),
+            f"commits past {offsets}",
         )
 
     def wait_until_balanced(self):
+        total = sum(self._feed.partition_counts.values())
+
         def is_balanced():
             shares = [self._owned[replica] for replica in self.replicas]
-            return len(set().union(*shares)) == PARTITIONS and {*map(len, shares)} == {PARTITIONS // REPLICAS}
+            return len(set().union(*shares)) == total and {*map(len, shares)} == {total // REPLICAS}
 
         self.wait_until(is_balanced, "each replica to have its share of the partitions")
 
@@ -91,11 +94,11 @@ class Fleet:
 
     def _note(self, replica, line):
         if commit := _COMMIT.search(line):
-            partition, offset = map(int, commit.groups())
+            partition, offset = (commit[1], int(commit[2])), int(commit[3])
             self._commits[replica] += 1
             self._offsets[partition] = max(self._offsets[partition], offset)
         elif rebalance := _REBALANCE.search(line):
-            partitions = set(re.findall(r"\[(\d+)\]", line))
+            partitions = set(re.findall(r"[\w-]+\[\d+\]", line))
             if rebalance[1] == "assigned":
                 self._owned[replica] |= partitions
             else:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import yaml
 
 from headrace.shards.dataset import Dataset
-from tests.delivery.chaos.audit import Count, audit, audit_added_fields, source_columns
+from tests.delivery.chaos.audit import Count, JoinCount, audit, audit_added_fields, audit_join, source_columns
 from tests.delivery.chaos.faults import ClusterFaults, Faults
-from tests.delivery.chaos.feed import PARTITIONS, Feed
+from tests.delivery.chaos.feed import Feed
 from tests.delivery.chaos.fleet import Fleet
 from tests.servers.kafka_cluster import KafkaCluster
 
@@ -22,6 +22,7 @@ PROTOCOLS = {
 
 class Outcome(NamedTuple):
     count: Count
+    joined: JoinCount
     faults: Counter
     losses: int
     """How often a replica found that the group had given its partitions to another."""
@@ -39,18 +40,21 @@ def run_trial(
     kafka, registry, store, folder, *, protocol, records, faults, without=(), only=(), seed=0, on_fault=print
 ):
     name, rng = f"chaos-{uuid.uuid4().hex[:6]}", random.Random(seed)
-    kafka.create_topic(name, PARTITIONS)
+    feed, seen, dealt = Feed(kafka, registry, name), set(), Counter()
+    for topic, partitions in feed.partition_counts.items():
+        kafka.create_topic(topic, partitions)
+    (topics, joins), join = feed.labels.settings(folder), feed.labels.join_name
     settings = {
         "kafka": kafka.slow.properties | PROTOCOLS[protocol] | {"group.id": name},
         "schema_registry": registry.properties,
         "output": store.output | {"roll": {"records": 1000, "age": "1s"}},
         "http": {"port": 0},
         "shutdown_timeout": "60s",
-        "topics": {name: {"evolve": True}},
+        "topics": {name: {"evolve": True, "features": {"metadata": ["timestamp"]}}, **topics},
+        "joins": joins,
     }
     config = folder / "config.yaml"
     config.write_text(yaml.safe_dump(settings))
-    feed, seen, dealt = Feed(kafka, registry, name), set(), Counter()
 
     with Fleet(config, feed) as fleet:
         fault_class = ClusterFaults if isinstance(kafka, KafkaCluster) else Faults
@@ -68,17 +72,21 @@ def run_trial(
                 # So no commit that met this fault is still under way, which a SIGTERM would rightly report.
                 fleet.wait_for_new_messages()
                 dealt[fault] += 1
-                seen |= store.visible(name).items()
+                seen |= store.visible(name).items() | store.visible(join).items()
         fleet.wait_until(lambda: _committed(store, name) >= feed.sent, "the replicas to catch up")
         assert _committed(store, name) == feed.sent, "Kafka holds more messages than were sent"
+        rows = sum(each.records for each in _logs(store, name))
+        fleet.wait_until(lambda: _committed(store, join) >= rows, "the join to catch up")
         for replica in fleet.replicas:
             replica.wait_for("Joining group")
             assert replica.terminate() == 0, replica.log[-4000:]
 
-    assert not seen - store.visible(name).items(), "a visible file changed or went away"
-    count = audit(store, name, feed.sent, source_columns())
-    audit_added_fields(store, name, feed.versions)
-    return Outcome(count, dealt, fleet.count("Partitions lost"), fleet.count("; recovering"))
+    assert seen <= (store.visible(name) | store.visible(join)).items(), "a visible file changed or went away"
+    source = source_columns()
+    count, joined = audit(store, name, feed.sent, source), audit_join(store, feed.labels, source)
+    for each in (name, join):
+        audit_added_fields(store, each, feed.versions)
+    return Outcome(count, joined, dealt, fleet.count("Partitions lost"), fleet.count("; recovering"))
 
 
 def _deal(kinds, count, rng):
@@ -89,6 +97,9 @@ def _deal(kinds, count, rng):
     return dealt[:count]
 
 
-def _committed(store, topic):
-    dataset = Dataset(f"{store.output['path']}/{topic}", store.output.get("options"))
-    return sum(each.next_offset for each in dataset.partitions.values())
+def _logs(store, name):
+    return Dataset(f"{store.output['path']}/{name}", store.output.get("options")).partitions.values()
+
+
+def _committed(store, name):
+    return sum(each.next_offset for each in _logs(store, name))
