@@ -11,15 +11,23 @@ from tests.delivery.chaos.trial import replicated_cluster, run_trial
 @pytest.mark.timeout(600)
 def test_on_three_brokers_each_kind_of_fault_loses_and_doubles_nothing(registry, tmp_path):
     store = Disk(tmp_path, "gzip")
-    on_s3 = ["Kafka outage", "lagging labels"]  # That run has them, where one broker makes them quicker.
+    # The run on S3 has the outage, where only one broker must start again. The run on Parquet has the join.
+    without = ["Kafka outage", "lagging labels"]
     with replicated_cluster() as cluster:
         outcome = run_trial(
-            cluster, registry, store, tmp_path, protocol="classic", records=50_000, faults=12, without=on_s3
+            cluster,
+            registry,
+            store,
+            tmp_path,
+            protocol="classic",
+            records=50_000,
+            faults=12,
+            without=without,
+            with_join=False,
         )
     count = outcome.count
     assert len(outcome.faults) == 12
     assert count.records > 49_000
-    assert outcome.joined.rows == count.records
     assert outcome.losses > 0
 
     # The audit can fail: one shard in the place of another is both a loss and a doubling,

@@ -1,4 +1,4 @@
-"""Joins on Apache Kafka: transactions, retention and groups. The chaos tests have crashes and outages."""
+"""Joins on Apache Kafka: transactions, retention, groups and S3. The chaos tests have the crashes."""
 
 import json
 import logging
@@ -6,6 +6,7 @@ import logging
 import pytest
 
 import headrace
+from headrace.joins.partition import JoinPartition
 from tests.joins.shop import LONG_AGO_MS, MINUTE_MS, Shop, click, customer, impression, now_ms
 
 HOUR_MS = 60 * MINUTE_MS
@@ -72,6 +73,26 @@ def test_a_join_added_later_needs_only_the_shards(shop):
     assert shop.column(f"{shop.names['customers']}.change") == {3: 5, 4: 5}
     # A release that knows only format 1 would take the join for a topic.
     assert json.loads((shop.path / "_features/00000.json").read_text())["format"] == 2
+
+
+def test_a_join_on_s3_outlasts_an_outage_in_the_middle_of_a_step(shop, s3, monkeypatch):
+    shop.output |= {"path": (url := s3.new_url()), "options": s3.options}
+    outages, commit = [s3.stop], JoinPartition.commit
+
+    def commit_during_outage(*given):
+        while outages:
+            outages.pop()()
+        return commit(*given)
+
+    monkeypatch.setattr(JoinPartition, "commit", commit_during_outage)
+    shop.send_rows("impressions", [impression(1), impression(2)])
+    shop.send_rows("clicks", [click(2)])
+    with shop.running(until_end=True) as running:
+        running.wait_for_metric("dependency_down", 1)
+        s3.start()
+        assert running.result()
+    [batch] = headrace.read_shards(f"{url}/ctr", options=s3.options)
+    assert sorted(zip(batch["id"], batch[shop.names["clicks"]], strict=True)) == [(1, 0), (2, 1)]
 
 
 def test_a_bounded_run_stays_to_take_over_from_a_replica_that_never_joins_its_share(shop):

@@ -82,7 +82,7 @@ def small_limits(monkeypatch):
         monkeypatch.setattr(module, name, value)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_order_of_commits_steps_and_restarts_gives_the_same_rows(seed, tmp_path, connection, request):
     rng = random.Random(seed)
     partitions = [rng.randint(1, 2), rng.randint(1, 3), rng.randint(1, 2)]

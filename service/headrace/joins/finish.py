@@ -71,7 +71,6 @@ class Finish:
         waiting, position = self._waiting[index], self._joined.join_position(index)
         waiting.move_to(position)
         # Once `lateness` is raised, a partition can do nothing until time has caught up with its cutoff.
-        is_ahead = (
-            position.is_open and position.cutoff_ms > self._watermarks.readiness_at_best(index).closed_ms
-        )
-        return is_ahead or has_joined_all(position, waiting, self._goals[index])
+        if position.is_open and position.cutoff_ms > self._watermarks.readiness_at_best(index).closed_ms:
+            return True
+        return has_joined_all(position, waiting, self._goals[index])

@@ -210,10 +210,8 @@ class Join:
     def _note_commit(self, entry: Entry) -> None:
         shards = [ShardStatus(each.path, each.count, each.size) for each in entry.shards]
         self._monitor.committed(shards, entry.skipped, entry.dead_letters.count if entry.dead_letters else 0)
-        records, rows = (
-            counted(entry.records, "record"),
-            counted(entry.next_offset - entry.first_offset, "row"),
-        )
+        records = counted(entry.records, "record")
+        rows = counted(entry.next_offset - entry.first_offset, "row")
         logger.info("%s[%d]: committed %s, from %s", self.name, entry.partition, records, rows)
 
 

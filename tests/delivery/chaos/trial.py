@@ -22,7 +22,7 @@ PROTOCOLS = {
 
 class Outcome(NamedTuple):
     count: Count
-    joined: JoinCount
+    joined: JoinCount | None
     faults: Counter
     losses: int
     """How often a replica found that the group had given its partitions to another."""
@@ -37,7 +37,19 @@ def replicated_cluster():
 
 
 def run_trial(
-    kafka, registry, store, folder, *, protocol, records, faults, without=(), only=(), seed=0, on_fault=print
+    kafka,
+    registry,
+    store,
+    folder,
+    *,
+    protocol,
+    records,
+    faults,
+    without=(),
+    only=(),
+    with_join=True,
+    seed=0,
+    on_fault=print,
 ):
     name, rng = f"chaos-{uuid.uuid4().hex[:6]}", random.Random(seed)
     feed, seen, dealt = Feed(kafka, registry, name), set(), Counter()
@@ -51,7 +63,7 @@ def run_trial(
         "http": {"port": 0},
         "shutdown_timeout": "60s",
         "topics": {name: {"evolve": True, "features": {"metadata": ["timestamp"]}}, **topics},
-        "joins": joins,
+        "joins": joins if with_join else {},
     }
     config = folder / "config.yaml"
     config.write_text(yaml.safe_dump(settings))
@@ -75,17 +87,20 @@ def run_trial(
                 seen |= store.visible(name).items() | store.visible(join).items()
         fleet.wait_until(lambda: _committed(store, name) >= feed.sent, "the replicas to catch up")
         assert _committed(store, name) == feed.sent, "Kafka holds more messages than were sent"
-        rows = sum(each.records for each in _logs(store, name))
-        fleet.wait_until(lambda: _committed(store, join) >= rows, "the join to catch up")
+        if with_join:
+            rows = sum(each.records for each in _logs(store, name))
+            fleet.wait_until(lambda: _committed(store, join) >= rows, "the join to catch up")
         for replica in fleet.replicas:
             replica.wait_for("Joining group")
             assert replica.terminate() == 0, replica.log[-4000:]
 
     assert seen <= (store.visible(name) | store.visible(join)).items(), "a visible file changed or went away"
     source = source_columns()
-    count, joined = audit(store, name, feed.sent, source), audit_join(store, feed.labels, source)
-    for each in (name, join):
-        audit_added_fields(store, each, feed.versions)
+    count, joined = audit(store, name, feed.sent, source), None
+    audit_added_fields(store, name, feed.versions)
+    if with_join:
+        joined = audit_join(store, feed.labels, source)
+        audit_added_fields(store, join, feed.versions)
     return Outcome(count, joined, dealt, fleet.count("Partitions lost"), fleet.count("; recovering"))
 
 
