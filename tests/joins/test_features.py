@@ -102,6 +102,18 @@ def test_overrides_apply_to_joined_features_and_serving_gives_the_same(shop):
     )
 
 
+def test_a_join_serves_the_keys_of_a_map(shop):
+    fields = {"id": "long", "request": "string", "user": "long", "at": SHOWN_AT}
+    shop.use_schema_of("impressions", fields | {"flags": {"type": "map", "values": "long"}})
+    shop.topics["impressions"]["features"] = {"overrides": {"flags": {"keys": ["ranker"]}}}
+    rows = [impression(1, user=1, flags={"other": 1, "ranker": 7}), impression(2, user=1, flags={})]
+    shop.send_rows("impressions", rows)
+    shop.run_to_end()
+    assert shop.column("flags.ranker") == {1: 7, 2: None}
+    decode = headrace.message_decoder(shop.settings, "ctr", features="flags.ranker")
+    assert decode(shop.values("impressions", rows))["flags.ranker"].tolist() == [7, 0]
+
+
 def test_a_row_on_which_an_expression_fails_is_a_dead_letter(shop):
     shop.join["where"] = "if(id = 2, request, '1')::int = 1"
     send_a_day(shop, 4)
@@ -171,6 +183,7 @@ def test_what_rows_were_joined_by_cannot_change(shop):
         ({"lookups": {"ctr": {"key": "id"}}}, "cycle: ctr reads ctr"),
         ({"sample": {"keep": 0.5}}, "joins.ctr.sample.by: a join sees only what is stored"),
         ({"where": "clicked"}, "joins.ctr.where: there is no feature 'clicked'; did you mean 'clicks'"),
+        ({"features": {"overrides": {"at": {"name": "when"}}}}, "'at' is the rows' time"),
         (None, "the rows of 'clicks' have no stored time"),
     ],
 )

@@ -18,6 +18,7 @@ ROWS = [impression(1), impression(2, user=None, shown_at=None, recent=[])]
         ("hour(shown_at)", "int64", [13, None]),
         ("hour(shown_at AT TIME ZONE 'Asia/Tokyo')", "int64", [22, None]),
         ("price * 3", "float32", [1.5, 3]),
+        ("(18446744073709551614 + id % 2)::ubigint", "int64", [-1, -2]),
         ("1.25", "float32", [1.25, 1.25]),
         ("ID > 1", "int64", [False, True]),
         ('upper(user) || "place.country"', "bytes", ["U1US", None]),
@@ -63,6 +64,41 @@ def test_an_added_feature_can_take_the_name_of_an_excluded_one(tmp_path):
     add = {"before": "code", "code": "code::int + 5", "after": "code * 2"}
     decoded = run(tmp_path, ROWS, features={"add": add, "exclude": ["code"]})
     assert [column(decoded, name) for name in add] == [["1", "2"], [6, 7], [12, 14]]
+
+
+def test_a_glob_can_exclude_added_features(tmp_path):
+    features = {"include": "id", "add": {"part_a": "id", "part_b": "2", "n": "part_a + part_b"}}
+    decoded = run(tmp_path, ROWS, features=features | {"exclude": "part_*"})
+    assert arrow(decoded).to_pylist() == [{"id": 1, "n": 3}, {"id": 2, "n": 4}]
+
+
+def test_a_double_that_is_left_out_keeps_its_precision(tmp_path):
+    features = {"exclude": "price", "add": {"cents": "round(price * 100)::bigint"}}
+    assert column(run(tmp_path, [impression(1, price=1234567.89)], features=features), "cents") == [123456789]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "absurd"),
+    [
+        ("int", "time-millis", -1),
+        ("long", "time-micros", 2**62),
+        ("int", "date", 2**31 - 1),
+        ("long", "timestamp-millis", 2**63 - 1),
+        ("long", "local-timestamp-micros", -(2**63)),
+    ],
+)
+def test_a_time_that_no_clock_shows_is_null_and_harms_no_other_row(tmp_path, kind, name, absurd):
+    schema = schema_of({"t": {"type": kind, "logicalType": name}})
+    decoded = run(tmp_path, [{"t": absurd}, {"t": 1}], schema, features={"add": {"text": "t::varchar"}})
+    assert decoded.batch["text-present"].to_list() == [0, 1]
+    assert decoded.batch["t"].to_list() == [absurd, 1]
+
+
+def test_a_time_zone_can_come_from_the_row(tmp_path):
+    rows = [impression(0, code="Asia/Tokyo"), impression(0, code="Mars")]
+    decoded = run(tmp_path, rows, features={"add": {"local": "try(hour(shown_at AT TIME ZONE code))"}})
+    assert column(decoded, "local") == [21]
+    assert "try(...) does not catch" in decoded.faults[1].detail
 
 
 def test_overrides_and_doubles_apply_to_added_features(tmp_path):
@@ -129,6 +165,8 @@ def test_one_failing_row_makes_its_whole_message_bad(tmp_path):
         ("id) + (id", "not an SQL expression"),
         ("id from range(3)", "not an SQL expression"),
         ("id\0", "character"),
+        ("id + end", "end is a word of SQL"),
+        ("shown_at::int", "Unimplemented type for cast"),
         ("prise", "no feature 'prise'; did you mean 'price'"),
         ("place.country", 'double quotes: "place.country"'),
         ('code = "FR"', "single quotes"),

@@ -149,6 +149,16 @@ def test_steps_go_on_as_the_schema_evolves(rig, registry):
     assert table.to_pylist() == [{"extra": None, "n": 1}, {"extra": 4, "n": None}]
 
 
+def test_an_added_feature_keeps_its_name_when_a_writer_takes_it(rig, registry):
+    rig.use_registry(registry)
+    rig.topic_settings.update(evolve=True, features={"add": {"n": "id + 1"}})
+    for id, (schema, fields) in enumerate([(FIELDS, {}), (FIELDS | {"n": ["null", "string"]}, {"n": "x"})]):
+        schema_id = rig.register(registry, schema_of(schema))
+        rig.send([encode(impression(id, **fields), schema_of(schema), schema_id)])
+        rig.run_to_end()
+    assert [row["n"] for row in as_rows(headrace.read_shards(rig.path))] == [1, 2]
+
+
 def test_an_expression_that_fails_on_every_message_commits_nothing(rig):
     use_impressions(rig, where="user::int > 0")
     rig.send(values(map(impression, range(1000))))

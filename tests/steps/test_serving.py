@@ -48,6 +48,12 @@ def test_a_bad_message_raises_and_names_its_index(decoder):
     assert decode(iter([bytearray(good)]))["n"].tolist() == [1]
 
 
+def test_a_value_with_no_row_raises_so_that_rows_stay_beside_their_values(decoder):
+    decode, good = decoder({"format": "json"}), json.dumps(impression(1)).encode()
+    with pytest.raises(HeadraceError, match=r"values\[1\].*no row"):
+        decode([good, b"[]", good])
+
+
 def test_features_that_values_cannot_give_are_left_out(decoder):
     add = {"wait": '"kafka-offset" // id', "late": "wait > 3", "next": "id + 1"}
     settings = {

@@ -123,3 +123,20 @@ def test_shards_from_before_time_was_set_keep_kafkas(rig):
         51,
     ]
     assert [each.format for each in Dataset(rig.path).versions.values()] == [1, 2]
+
+
+@pytest.mark.parametrize("file_format", ["tfrecord", "parquet"])
+def test_shards_keep_their_times_when_the_feature_that_gave_them_is_removed(rig, file_format):
+    use_impressions(rig, time="soon", features={"add": {"soon": "shown_at + interval 10 hour"}})
+    rig.output["format"] = file_format
+    rig.send(values([impression(0), impression(1, shown_at=None), impression(5)]), timestamp=NOON_MS)
+    rig.run_to_end()
+    rig.topic_settings |= {"time": "shown_at", "features": {}}
+    rig.send(values([impression(6), impression(20)]))
+    rig.run_to_end()
+    between = (at(12), None)
+    assert [row["id"] for row in as_rows(headrace.read_shards(rig.path, between=between))] == [5, 20]
+    assert [each["id"].numpy().tolist() for each in headrace.shard_dataset(rig.path, between=between)] == [
+        [5, 20]
+    ]
+    assert headrace.statistics(rig.path, between=between)["id"].count == 2

@@ -17,12 +17,12 @@ from headrace.features.feature import FeatureSet
 from headrace.features.gather import gather
 from headrace.features.statistics.described import FeatureStatistics, Lengths, describe
 from headrace.features.statistics.summary import Histogram
-from headrace.monitor.state import DROP_CAUSES
 from headrace.shards.dataset import Dataset
 from headrace.shards.log.entry import DeadLetterFile, Shard
 from headrace.shards.log.summary import Summary
 from headrace.shards.reader import DatasetReader
 from headrace.shards.statistics import read_statistics
+from headrace.steps.row_steps import DROP_CAUSES
 
 VERSION = 1
 

@@ -325,7 +325,9 @@ class TopicDecoder:
 
     def _bind(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> BoundSteps:
         """Choose the features. Once a dataset evolves, the settings may name fields that are yet to come."""
-        config = self.steps.input_settings(available := self._available(value, key))
+        available = self._available(value, key)
+        available = self.steps.without_displaced(available, pinned.features) if pinned else available
+        config = self.steps.input_settings(available)
         if self.config.evolve and pinned:
             config = without_names(config, unmatched(available, config))
         opted_in = (

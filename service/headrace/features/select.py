@@ -339,12 +339,14 @@ def _with_dtype(feature: Feature, config: FeaturesConfig, fits: Container[str]) 
         dtype = DType(override.dtype)
     elif dtype in WHOLE_NUMBERS:
         dtype = DType.INT64
-    elif dtype == DType.FLOAT64 and not feature.exact:
+    elif dtype == DType.FLOAT64 and not (feature.exact or feature.hidden):
         dtype = DType(config.doubles)
     typed = replace(feature, dtype=dtype).with_logical_type(logical_type)
     if override.fill is None:
         return typed
-    is_padded = any(level.source in fits or (override.shape and level.mask) for level in feature.levels)
+    is_padded = any(
+        level.source in fits or ((override.shape or level.size) and level.mask) for level in feature.levels
+    )
     if feature.mask is None and not is_padded:
         raise ConfigError(f"{key}.fill: this feature has no null values to fill")
     return replace(typed, fill=_parse_fill(typed, override, key))

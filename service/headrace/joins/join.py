@@ -140,7 +140,8 @@ class Join:
         logs = self._joined.dataset.partitions.values() if self._joined.is_ready else ()
         taken = sum(log.next_offset for log in logs)
         waiting = max(0, sum(shard.count for shard in self._rows.shards) - taken)
-        cause = (self._finish.obstacle if self._finish else self._waits_for()) or "their windows to close"
+        windows = "its window to close" if waiting == 1 else "their windows to close"
+        cause = (self._finish.obstacle if self._finish else self._waits_for()) or windows
         waits = f"{waiting:,} still wait{'s' * (waiting == 1)}" + (f" for {cause}" if waiting else "")
         logger.info("%s: %s joined, and %s", self.name, counted(taken, "row"), waits)
 

@@ -29,36 +29,39 @@ _CANDIDATES = f"""
     ), quiet AS (
         FROM candidates ANTI JOIN busy_keys USING ({{keys}})
     ), busy AS (
-        SELECT {{keys}}, time, count(*) AS count, min(place) AS first_place, max(place) AS last_place
-        FROM candidates SEMI JOIN busy_keys USING ({{keys}}) GROUP BY ALL
+        FROM candidates SEMI JOIN busy_keys USING ({{keys}})
     ), busy_rows AS (
         FROM rows SEMI JOIN busy_keys USING ({{keys}})
     )
 """
-# A busy key's labels get a running count, so that a row needs only the two at the ends of its window.
+# A busy key's labels are numbered, so that a row needs only the two at the ends of its window.
 _LABELS = """
-    , running AS MATERIALIZED (
-        SELECT *, sum(count) OVER (PARTITION BY {keys} ORDER BY time ROWS UNBOUNDED PRECEDING) AS total
-        FROM busy
+    , moments AS MATERIALIZED (
+        SELECT {keys}, time, min(place) AS place, min(number) AS first_number, max(number) AS last_number
+        FROM (SELECT *, row_number() OVER (PARTITION BY {keys} ORDER BY time) AS number FROM busy)
+        GROUP BY ALL
     )
     SELECT own.place, arg_min(earliest.place, (earliest.time, earliest.place)), count(*)
     FROM rows AS own JOIN quiet AS earliest
         ON {same_as_earliest} AND earliest.time >= own.time AND earliest.time <= own.time + {within_ms}
     GROUP BY own.place
     UNION ALL
-    SELECT own.place, earliest.first_place, (latest.total - earliest.total + earliest.count)::BIGINT
+    SELECT own.place, earliest.place, latest.last_number - earliest.first_number + 1
     FROM (SELECT *, time + {within_ms} AS closes FROM busy_rows) AS own
-    ASOF JOIN running AS earliest ON {same_as_earliest} AND own.time <= earliest.time
-    ASOF JOIN running AS latest ON {same_as_latest} AND own.closes >= latest.time
+    ASOF JOIN moments AS earliest ON {same_as_earliest} AND own.time <= earliest.time
+    ASOF JOIN moments AS latest ON {same_as_latest} AND own.closes >= latest.time
     WHERE earliest.time <= own.closes
 """
 _LOOKUP = """
+    , moments AS (
+        SELECT {keys}, time, max(place) AS place FROM busy GROUP BY ALL
+    )
     SELECT own.place, arg_max(latest.place, (latest.time, latest.place)), 1::BIGINT
     FROM rows AS own JOIN quiet AS latest ON {same_as_latest} AND own.time >= latest.time
     GROUP BY own.place
     UNION ALL
-    SELECT own.place, latest.last_place, 1
-    FROM busy_rows AS own ASOF JOIN busy AS latest ON {same_as_latest} AND own.time >= latest.time
+    SELECT own.place, latest.place, 1
+    FROM busy_rows AS own ASOF JOIN moments AS latest ON {same_as_latest} AND own.time >= latest.time
 """
 
 logger = logging.getLogger(__name__)

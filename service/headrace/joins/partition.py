@@ -10,9 +10,7 @@ from headrace.joins.plan import Readiness, RowEntry, Step, next_step
 from headrace.shards.log.entry import Entry, JoinPosition, Shard
 from headrace.shards.writer.dataset import DatasetWriter
 from headrace.sink import PartitionFacts
-
-EXPIRED = "expired"
-"""The name under which the log counts rows whose shards were removed before they were joined."""
+from headrace.steps.row_steps import EXPIRED
 
 
 class WaitingRows:

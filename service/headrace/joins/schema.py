@@ -97,7 +97,7 @@ class JoinSchema:
         self.features = self._with_stored_sources(self._runner.layout.features)
         time = with_time_of_rows(config, name).time
         self.time = self.features[time] if time and time in self.features else None
-        if self.time and self.time != replace(inputs[join.rows][self.time.name], source=self.time.source):
+        if time in join.features.overrides or (self.time and is_added(self.time)):
             raise ConfigError(f"joins.{name}.features: {time!r} is the rows' time, and cannot be changed")
 
     def to_pin(self, pinned: ReaderSchema | None, rows_id: str) -> ReaderSchema:
@@ -282,7 +282,7 @@ def _check_time(name: str, config: Config, features: FeatureSet) -> None:
 
 def _as_in_schema(feature: Feature) -> Feature:
     levels = tuple(replace(each, source=each.name) for each in feature.levels)
-    return replace(feature, source=feature.name, levels=levels, exact=True)
+    return replace(feature, source=feature.name, levels=levels, exact=True, lookup=None)
 
 
 def _with_sizes(feature: Feature, sizes: Mapping[str, int | None]) -> Feature:

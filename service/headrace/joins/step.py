@@ -27,9 +27,7 @@ from headrace.messages import NO_TIMESTAMP, BadMessages
 from headrace.shards.log.entry import Shard
 from headrace.shards.writer.pending import PendingRange
 from headrace.steps.engine import Connection
-
-UNLABELLED = "unlabelled"
-"""The name under which the log counts rows whose label cannot be known."""
+from headrace.steps.row_steps import UNLABELLED
 
 # Each chunk costs a pass over the other datasets' keys, so chunks are large.
 _CHUNK_BYTES, _PART_BYTES = 96 * MIB, 16 * MIB

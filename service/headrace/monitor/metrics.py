@@ -13,8 +13,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from headrace.errors import Reason, ServiceName
-from headrace.monitor.state import DROP_CAUSES, Rebalance, ServiceState, Stage
-from headrace.steps.row_steps import DROPPING_STEPS
+from headrace.monitor.state import Rebalance, ServiceState, Stage
+from headrace.steps.row_steps import DROP_CAUSES, DROPPING_STEPS
 from headrace.text import printable
 
 MAX_FEATURES_PER_TOPIC = 200

@@ -13,7 +13,6 @@ from headrace.config import JoinConfig, TopicConfig
 from headrace.errors import Outage, Reason, ServiceName
 from headrace.features.feature import FeatureSet
 from headrace.features.statistics.described import RecentStatistics
-from headrace.steps.row_steps import DROPPING_STEPS
 
 Rebalance = Literal["assigned", "revoked", "lost"]
 Stage = Literal["decode", "write", "commit"]
@@ -21,8 +20,6 @@ Stage = Literal["decode", "write", "commit"]
 HISTORY_STEP_SECONDS = 1
 _HISTORY_SAMPLES = 600
 RECENT_EVENTS = 8
-DROP_CAUSES = (*DROPPING_STEPS, "unlabelled", "expired")
-"""The names under which a log counts dropped rows. Only a join has the last two."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`message_decoder`, and the function that it returns."""
 
+import glob
 import logging
 import os
 from collections import defaultdict
@@ -49,7 +50,7 @@ def message_decoder(
         raise ConfigError(f"features: {named!r} cannot be served, since {source.missing[named]}")
     if shown := [name for name in missing if not source.features[name].is_mask]:
         logger.info("%s: message values cannot give %s", topic, printable(", ".join(shown)))
-    names = [name for name in chosen if name not in missing]
+    names = [glob.escape(name) for name in chosen if name not in missing]
     return MessageDecoder(source, Selection.from_options(source.features, names, None, None, encode))
 
 
@@ -75,17 +76,19 @@ class MessageDecoder:
         except IndexError:
             decode = self._source.decoder(self._selection.inputs)
         try:
-            batch, _ = decode(request)
+            batch, indexes = decode(request)
         finally:
             idle.append(decode)
+        if not (row_counts := np.bincount(indexes, minlength=len(request.values))).all():
+            raise request.error(
+                int(row_counts.argmin()), "it holds no row, as a tombstone or an empty list does"
+            )
         [arrays] = to_numpy(self._selection, BatchSlices(batch, np.array([0, len(batch)])))
         assert isinstance(arrays, dict)
         return arrays
 
     def _request(self, values: Any, lookups: Mapping[str, Any]) -> Request:
         request = Request("values", _as_values("values", values), {})
-        if None in request.values:
-            raise request.error(request.values.index(None), "it is a tombstone, which holds no row")
         for name, given in lookups.items():
             if name not in self._source.lookups:
                 known = ", ".join(self._source.lookups) or "none"

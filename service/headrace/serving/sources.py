@@ -164,8 +164,9 @@ def _reader_schema(config: Config, decoder: TopicDecoder) -> ReaderSchema:
         logger.warning("%s: this decoder does not use its dataset's schema: %s", topic, error)
         return schema
     if (schema := decoder.propose(pinned.reader if pinned else None)) is None:
+        keys = "`schema` and `key.schema`" if decoder.config.for_keys() else "`schema`"
         raise ConfigError(
-            f"{topic}: there is no dataset or registered schema to take features from. Set `schema`, or give "
+            f"{topic}: there is no dataset or registered schema to take features from. Set {keys}, or give "
             "the config the `output` that the training data was written to"
         )
     return schema

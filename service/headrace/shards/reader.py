@@ -14,13 +14,14 @@ from headrace.shards.tfrecord.decoder import TFRecordReader
 
 
 class DatasetReader:
-    """Reads the named features, and the masks around them, as the dataset's newest version has them.
+    """Reads the named features, and the masks around them, as a version has them: by default the newest.
 
     One thread uses it at a time. It checks each shard's size and count against the log.
     """
 
-    def __init__(self, dataset: Dataset, names: Iterable[str]) -> None:
-        self._dataset, self.features = dataset, dataset.features.subset(names)
+    def __init__(self, dataset: Dataset, names: Iterable[str], version: int | None = None) -> None:
+        features = dataset.features if version is None else dataset.features_at(version)
+        self._dataset, self.features = dataset, features.subset(names)
         self._by_version: dict[int, tuple[ShardReader, Upgrade]] = {}
 
     def read(self, shard: Shard, skip: int = 0) -> Generator[Batch, None, None]:

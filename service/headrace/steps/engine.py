@@ -22,6 +22,8 @@ _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    # It has no tables to damage, and a row that trips a fault in DuckDB must not end every other query.
+    "disable_database_invalidation": True,
 }
 
 

@@ -1,14 +1,15 @@
 """Parses an expression of the config, and refuses one that is not a function of its row."""
 
 import json
+import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
 from headrace.errors import ConfigError
-from headrace.steps.engine import connect
+from headrace.steps.engine import connect, quoted
 from headrace.text import printable
 
 _Node = dict[str, Any]
@@ -32,6 +33,7 @@ _FUNCTIONS = """
     FROM duckdb_functions() WHERE function_type IN ('scalar', 'macro', 'aggregate', 'window') GROUP BY ALL
 """
 _RECENT_EXPRESSIONS = 1024
+_WORDS_TO_TRY = 50
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,9 @@ class Expression:
 @lru_cache(_RECENT_EXPRESSIONS)
 def parse_expression(key: str, text: str) -> Expression:
     try:
-        nodes = list(_nodes(_tree(text)))
-        _tree(f"({text}\n)")  # It refuses a closing semicolon, and clauses such as FROM.
+        nodes = list(_nodes(_single_tree(text)))
     except ValueError as error:
-        raise _error(key, str(error)) from None
+        raise _error(key, f"{error}{_keyword_hint(text)}") from None
     except RecursionError:
         raise _error(key, "it is nested too deeply") from None
     if refused := next(filter(None, map(_refused_part, nodes)), None):
@@ -81,6 +82,21 @@ def is_clock_or_session(name: str) -> bool:
 
 def _error(key: str, problem: str) -> ConfigError:
     return ConfigError(printable(f"{key}: {problem}"))
+
+
+def _keyword_hint(text: str) -> str:
+    """For the first word that, once it is in quotes, lets the text be parsed."""
+    for word in list(dict.fromkeys(re.findall(r"[A-Za-z_]\w*", text)))[:_WORDS_TO_TRY]:
+        with suppress(ValueError):
+            _single_tree(re.sub(rf"\b{word}\b", quoted(word), text))
+            return f". {word} is a word of SQL, so as a feature's name it needs double quotes"
+    return ""
+
+
+def _single_tree(text: str) -> _Node:
+    tree = _tree(text)
+    _tree(f"({text}\n)")  # It refuses a closing semicolon, and clauses such as FROM.
+    return tree
 
 
 def _tree(text: str) -> _Node:

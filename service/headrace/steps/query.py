@@ -1,18 +1,20 @@
 """Binds expressions to features, and works them all out for a batch in one call of DuckDB."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
 
 from headrace.errors import SchemaError
-from headrace.features.arrow import ArrowConverter, Flags
+from headrace.features.arrow import Flags
 from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
 from headrace.features.from_arrow import ArrowImporter, flags_of, in_one_piece, validity_of
 from headrace.features.gather import null_rows
 from headrace.features.naming import FieldPath
+from headrace.steps.columns import SqlColumns
 from headrace.steps.engine import Complaint, Rows, connect, quoted
 from headrace.steps.expression import SELECT, Expression, is_clock_or_session, not_of_its_row
 from headrace.text import did_you_mean
@@ -20,10 +22,21 @@ from headrace.text import did_you_mean
 _VIEW = "batch"
 _PLACEHOLDER = "headrace row"  # Arrow rows without a column have no length.
 
-_INTEGERS = ("tinyint", "smallint", "integer", "bigint", "hugeint")
+_INTEGERS = (
+    "tinyint",
+    "smallint",
+    "integer",
+    "bigint",
+    "hugeint",
+    "utinyint",
+    "usmallint",
+    "uinteger",
+    "uhugeint",
+)
 # By DuckDB's type: the type that it is cast to, and the feature's.
 _TYPES: dict[str, tuple[str, DType, LogicalType | None]] = {
-    **{sign + name: ("BIGINT", DType.INT64, None) for name in _INTEGERS for sign in ("", "u")},
+    **dict.fromkeys(_INTEGERS, ("BIGINT", DType.INT64, None)),
+    "ubigint": ("UBIGINT", DType.INT64, None),  # It keeps its bits, as a uint64 of a schema does.
     **dict.fromkeys(("double", "decimal"), ("DOUBLE", DType.FLOAT64, None)),
     **dict.fromkeys(("varchar", "enum", "uuid"), ("VARCHAR", DType.BYTES, LogicalType.TEXT)),
     **dict.fromkeys(
@@ -56,6 +69,8 @@ class Results(NamedTuple):
     """By the key of each condition, the rows in which it is true."""
     fails: dict[str, Flags]
     """By the key of each expression that fails somewhere, in their order, the rows in which it does."""
+    uncaught: set[str]
+    """The keys of those with a failure that TRY does not catch."""
 
 
 def used_features(expression: Expression, names: Sequence[str]) -> Iterator[str]:
@@ -64,7 +79,7 @@ def used_features(expression: Expression, names: Sequence[str]) -> Iterator[str]
     for parts in expression.names:
         first, whole = parts[0], ".".join(parts)
         if len(parts) > 1 and whole in names:
-            raise expression.error(f"put a name with a dot in double quotes: {quoted(whole)}")
+            raise expression.error(f"put a name with a dot in double quotes: {_in_yaml(whole)}")
         if first.lower() in by_lower_case:
             yield first if first in names else by_lower_case[first.lower()]
         elif is_clock_or_session(first) and not did_you_mean(first, names):
@@ -73,11 +88,15 @@ def used_features(expression: Expression, names: Sequence[str]) -> Iterator[str]
             raise expression.error(f"there is no feature {whole!r}{_hint(whole, names)}")
 
 
+def _in_yaml(name: str) -> str:
+    return f"{quoted(name)}. If the expression starts with it, YAML needs single quotes around the whole"
+
+
 def _hint(name: str, names: Sequence[str]) -> str:
     if hyphenated := next(
         (each for each in names if each.startswith(f"{name}-") and "-present" not in each), ""
     ):
-        return f"; put a name with a hyphen in double quotes: {quoted(hyphenated)}"
+        return f"; put a name with a hyphen in double quotes: {_in_yaml(hyphenated)}"
     if name.startswith("kafka"):
         return "; for Kafka's own, set features.metadata, features.headers or key"
     return did_you_mean(name, names) or "; if it is text, put it in single quotes"
@@ -96,7 +115,7 @@ class RowQuery:
         """`source` starts a warning. Raises ConfigError for a mistake in an expression."""
         named = [*adds.items(), *((None, each) for each in conditions)]
         uses, self.inputs = _resolve(available, named)
-        self._converter = ArrowConverter(self.inputs, source, kept=self.inputs.names)
+        self._converter = SqlColumns(self.inputs, source, kept=self.inputs.names)
         self._connection, self._rows = connect(), Rows(self._trial_rows())
         self._connection.register(_VIEW, self._rows)
         self._steps: list[_Step] = []
@@ -111,14 +130,11 @@ class RowQuery:
                 raise expression.error(str(clash)) from None
         self._importer = ArrowImporter(self.added, self.added)
         self._query = self._connection.sql(self._select(self._steps))
-        try:
-            self._query.to_arrow_table()
-        except duckdb.Error as error:
-            raise self._first_to_raise().error(Complaint.of(error).text) from None
 
     def run(self, batch: Batch) -> Results:
         """The batch holds the `inputs`."""
-        tables = list(self._evaluate(self._with_length(self._converter.convert(batch), len(batch)), {}))
+        uncaught: dict[type, tuple[str, Any]] = {}
+        tables = list(self._evaluate(self._with_length(self._converter.convert(batch), len(batch)), uncaught))
         values, holds, fails = {}, {}, {}
         for step, column in zip(self._steps, pa.concat_tables(tables).columns, strict=True):
             results = in_one_piece(column)
@@ -129,39 +145,38 @@ class RowQuery:
                 holds[key] = flags_of(value) & validity_of(value)
             else:
                 values[step.name] = value
-        return Results(self._importer.convert(values, len(batch)), holds, fails)
+        return Results(
+            self._importer.convert(values, len(batch)), holds, fails, {key for key, _ in uncaught.values()}
+        )
 
-    def _evaluate(self, rows: Any, stand_ins: dict[type, Any]) -> Iterator[Any]:
+    def _evaluate(self, rows: Any, uncaught: dict[type, tuple[str, Any]]) -> Iterator[Any]:
         """Tables with a struct for each step, which is null where the step fails.
 
         TRY catches the usual errors. For the rest, such as an unknown time zone, it halves the rows.
+        `uncaught` gains, for each type of error, the key that is to blame and a row that says so.
         """
         self._rows.rows = rows
         try:
             yield self._query.to_arrow_table()
         except duckdb.Error as error:
-            if isinstance(error, duckdb.FatalException | duckdb.InternalException) or not len(rows):
+            if not len(rows):
                 raise
             if len(rows) > 1:
-                yield from self._evaluate(rows.slice(0, len(rows) // 2), stand_ins)
-                yield from self._evaluate(rows.slice(len(rows) // 2), stand_ins)
+                yield from self._evaluate(rows.slice(0, len(rows) // 2), uncaught)
+                yield from self._evaluate(rows.slice(len(rows) // 2), uncaught)
                 return
-            if type(error) not in stand_ins:
-                stand_ins[type(error)] = self._failed_row(self._first_to_raise())
-            yield stand_ins[type(error)]
+            if type(error) not in uncaught:
+                failing = self._first_to_raise()
+                uncaught[type(error)] = failing.key, self._failed_row(failing)
+            yield uncaught[type(error)][1]
 
     def _first_to_raise(self) -> Expression:
         for count, step in enumerate(self._steps, 1):
             try:
-                self._connection.sql(
-                    self._select(self._steps[:count], self._inputs_of(count))
-                ).to_arrow_table()
+                self._connection.sql(self._select(self._steps[:count])).to_arrow_table()
             except duckdb.Error:
                 return step.expression
         return self._steps[-1].expression
-
-    def _inputs_of(self, count: int) -> set[str]:
-        return {name for step in self._steps[:count] for name in step.uses}
 
     def _failed_row(self, failing: Expression) -> Any:
         """Conditions hold in it, so that no step drops the row before its failure counts."""
@@ -191,16 +206,15 @@ class RowQuery:
         try:
             query.to_arrow_table()
         except duckdb.Error as error:
-            # Only a bad constant, such as '2026-13-01', is sure to fail on real rows too.
-            if (complaint := Complaint.of(error)).position in expression.constant_positions:
-                raise expression.error(complaint.text) from None
+            if _is_sure_to_recur(error, expression):
+                raise expression.error(Complaint.of(error).text) from None
         if name is None and query.types[0].id != "boolean":
             raise expression.error(f"it gives {query.types[0]}, and a condition must give true or false")
         return ("BOOLEAN", []) if name is None else _features(expression, FieldPath(name), query.types[0])
 
-    def _select(self, steps: Sequence[_Step], inputs: Container[str] | None = None) -> str:
+    def _select(self, steps: Sequence[_Step]) -> str:
         """Steps share a SELECT until one needs what another adds."""
-        visible = {name: quoted(name) for name in self.inputs.names if inputs is None or name in inputs}
+        visible = {name: quoted(name) for name in self.inputs.names}
         query, results, new = _VIEW, list[str](), dict[str, str]()
         for index, step in enumerate(steps):
             if step.uses & new.keys():
@@ -227,6 +241,14 @@ class RowQuery:
 
     def _with_length(self, rows: Any, length: int) -> Any:
         return rows if len(self.inputs) else pa.RecordBatch.from_arrays([pa.nulls(length)], [_PLACEHOLDER])
+
+
+def _is_sure_to_recur(error: duckdb.Error, expression: Expression) -> bool:
+    """Whether an error on made-up rows is for a bad constant, such as '2026-13-01', or an impossible cast."""
+    text, position = Complaint.of(error)
+    if isinstance(error, duckdb.NotImplementedException):  # As for a time zone. It quotes the name.
+        return any(name in expression.text for name in re.findall("'[^']+'", text))
+    return position in expression.constant_positions or text.startswith("Unimplemented type for cast")
 
 
 def _alias(index: int) -> str:

@@ -1,7 +1,9 @@
 """Runs the row steps on decoded rows. The service, the live readers and `message_decoder` all use it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,16 +29,21 @@ from headrace.text import printable
 
 if TYPE_CHECKING:  # DuckDB and pyarrow are loaded only where there is an expression.
     from headrace.steps.expression import Expression
-    from headrace.steps.query import RowQuery
+    from headrace.steps.query import Results, RowQuery
 
 Flags = NDArray[np.bool_]
 
-WHERE, SAMPLE = DROPPING_STEPS = "where", "sample"
-"""The names under which dropped rows are counted."""
+WHERE, SAMPLE, UNLABELLED, EXPIRED = DROP_CAUSES = "where", "sample", "unlabelled", "expired"
+"""The names under which dropped rows are counted.
+
+Only a join has the last two: for a label that cannot be known, and a shard removed before it was joined.
+"""
+DROPPING_STEPS = WHERE, SAMPLE
 
 _SAMPLE_WHERE = "sample.where"
 _KEPT_SHARE = 0
 _FAILURE = "fails on its values, as a cast or an overflow can. To get null there, wrap it in try(...)"
+_UNCAUGHT_FAILURE = "fails on its values in a way that try(...) does not catch, as an unknown time zone does"
 
 
 class RowSteps:
@@ -63,9 +70,22 @@ class RowSteps:
     def input_settings(self, available: FeatureSet) -> FeaturesConfig:
         """`features`, less what it says of added features. Where a name is both, it means the schema's."""
         config, own = self.settings.features, self._own_names(available)
+        own |= {each for each in (*config.include, *config.exclude) if self._matches_own(each, available)}
         has_only_added = config.include and own.issuperset(config.include)
         config = without_names(config, own)
         return config.model_copy(update={"include": (), "exclude": ("*",)}) if has_only_added else config
+
+    def without_displaced(self, available: FeatureSet, pinned: FeatureSet) -> FeatureSet:
+        """Less any field that has come later with the name of a dataset's added feature, which keeps it."""
+        used, displaced = set[str](), set[str]()
+        for name, expression in self.adds.items():
+            used |= _names_in(expression)
+            is_replaced = name.lower() in used or any(
+                map(partial(fnmatchcase, name), self.settings.features.exclude)
+            )
+            if name in available and name in pinned and is_added(pinned[name]) and not is_replaced:
+                displaced |= {name, *available.masks_around(available[name])}
+        return available.subset(set(available.names) - displaced) if displaced else available
 
     def bind(self, available: FeatureSet, selected: FeatureSet, has_weight: bool = False) -> "BoundSteps":
         """`selected` is what `input_settings` choose, with the hidden ones. Raises ConfigError.
@@ -77,7 +97,7 @@ class RowSteps:
             from headrace.steps.query import RowQuery
 
             query = RowQuery(self._source, selected, self.adds, self.conditions)
-            added = self._with_settings(query.added, self._own_names(available))
+            added = self._with_settings(query.added, available)
         overrides = self.settings.features.overrides
         fits = array_fits(
             added, {name: overrides[name] for name in self._own_names(available) & overrides.keys()}
@@ -93,10 +113,11 @@ class RowSteps:
 
     def for_serving(self, bound: "BoundSteps", wanted: FeatureSet) -> "BoundSteps":
         """With no step that drops a row, and only the expressions that the wanted features need."""
-        needed = {self._add_of(each) for each in wanted}
+        needed, used = {self._add_of(each) for each in wanted}, set[str]()
         for name, expression in reversed(self.adds.items()):
-            if name in needed:
-                needed |= {each for each in self.adds if each.lower() in _names_in(expression)}
+            if name in needed or name.lower() in used:
+                needed.add(name)
+                used |= _names_in(expression)
         query, inputs = None, FeatureSet(())
         if adds := {name: each for name, each in self.adds.items() if name in needed}:
             from headrace.steps.query import RowQuery
@@ -127,12 +148,17 @@ class RowSteps:
     def _own_names(self, available: FeatureSet) -> set[str]:
         return {name for name in self.adds if name not in available}
 
-    def _with_settings(self, added: FeatureSet, own: Collection[str]) -> FeatureSet:
-        config = self.settings.features
+    def _matches_own(self, glob: str, available: FeatureSet) -> list[str]:
+        """A glob is for added features only if it matches none of the schema's."""
+        names = [name for name in self._own_names(available) if name == glob or fnmatchcase(name, glob)]
+        return [] if names and any(fnmatchcase(name, glob) for name in available.names) else names
+
+    def _with_settings(self, added: FeatureSet, available: FeatureSet) -> FeatureSet:
+        config, own = self.settings.features, self._own_names(available)
         overrides = {name: each for name, each in config.overrides.items() if name in own}
         if renamed := next((name for name, each in overrides.items() if each.name), None):
             raise ConfigError(f"features.overrides.{renamed}.name: name an added feature under features.add")
-        exclude = tuple(name for name in config.exclude if name in own)
+        exclude = tuple(name for each in config.exclude for name in self._matches_own(each, available))
         settings = config.model_copy(update={"include": (), "metadata": (), "headers": ()})
         settings = settings.model_copy(update={"exclude": exclude, "overrides": overrides})
         names = {name.lower() for name in self.adds}
@@ -165,7 +191,7 @@ class StepRunner:
         own = FeatureSet(filter(is_added, wanted))
         kept = [each for each in wanted if each.name not in own and (has_weight or each != WEIGHT)]
         self._kept, self._added = Layout(FeatureSet(kept)), Layout(own)
-        all_added = FeatureSet(own[each.name] if each.name in own else each for each in steps.added)
+        all_added = FeatureSet((own if each.name in own else steps.added)[each.name] for each in steps.added)
         self._overrides = Overrides(steps.query.added if steps.query else all_added, all_added, steps.fits)
         self.inputs = FeatureSet(
             [*kept, *(each for each in steps.inputs if each.name not in self._kept.features)]
@@ -178,7 +204,7 @@ class StepRunner:
         holds, everywhere = results.holds if results else {}, np.ones(len(decoded.batch), np.bool_)
         passes, is_good, faults = holds.get(WHERE, everywhere), everywhere, decoded.faults
         if results and (results.fails or bad_rows):
-            faults = _with_failures(decoded, results.fails, passes, bad_rows)
+            faults = _with_failures(decoded, results, passes, bad_rows)
             is_good = ~np.isin(decoded.row_messages, list(faults))
         is_sampled = holds.get(_SAMPLE_WHERE, everywhere)
         is_left_out = is_sampled & self._draw_out(decoded, added)
@@ -240,12 +266,13 @@ def _kept_features(features: Iterable[Feature], has_weight: bool) -> FeatureSet:
 
 
 def _with_failures(
-    decoded: Decoded, fails: Mapping[str, Flags], passes: Flags, bad_rows: Mapping[int, Fault]
+    decoded: Decoded, results: "Results", passes: Flags, bad_rows: Mapping[int, Fault]
 ) -> dict[int, Fault]:
     """One failing row makes its whole message bad. A row that `where` drops never reaches the sample."""
     faults: dict[int, Fault] = {}
-    for key, rows in fails.items():
-        fault = Fault(Reason.FAILED_EXPRESSION, f"{printable(key)} {_FAILURE}")
+    for key, rows in results.fails.items():
+        failure = _UNCAUGHT_FAILURE if key in results.uncaught else _FAILURE
+        fault = Fault(Reason.FAILED_EXPRESSION, f"{printable(key)} {failure}")
         messages = decoded.row_messages[rows & passes if key == _SAMPLE_WHERE else rows]
         faults = dict.fromkeys(messages.tolist(), fault) | faults
     return dict(sorted((message_faults(decoded, bad_rows) | faults | decoded.faults).items()))
