@@ -88,8 +88,7 @@ def run_trial(
         fleet.wait_until(lambda: _committed(store, name) >= feed.sent, "the replicas to catch up")
         assert _committed(store, name) == feed.sent, "Kafka holds more messages than were sent"
         if with_join:
-            rows = sum(each.records for each in _logs(store, name))
-            fleet.wait_until(lambda: _committed(store, join) >= rows, "the join to catch up")
+            _wait_for_join(fleet, store, join, sum(each.records for each in _logs(store, name)))
         for replica in fleet.replicas:
             replica.wait_for("Joining group")
             assert replica.terminate() == 0, replica.log[-4000:]
@@ -102,6 +101,14 @@ def run_trial(
         joined = audit_join(store, feed.labels, source)
         audit_added_fields(store, join, feed.versions)
     return Outcome(count, joined, dealt, fleet.count("Partitions lost"), fleet.count("; recovering"))
+
+
+def _wait_for_join(fleet, store, join, rows):
+    """Its backlog depends on the machine and on the run's length, so only a stall is a failure."""
+    joined = 0
+    while joined < rows:
+        fleet.wait_until(lambda last=joined: _committed(store, join) > last, "the join to commit more")
+        joined = _committed(store, join)
 
 
 def _deal(kinds, count, rng):
