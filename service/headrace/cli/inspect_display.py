@@ -19,6 +19,7 @@ from headrace.cli.display import (
     width_of,
 )
 from headrace.cli.inspect_report import DatasetReport, JoinInputs, Totals
+from headrace.config.values import SECONDS_PER_UNIT
 from headrace.shards.log.entry import lost_offsets
 from headrace.steps.row_steps import DROPPING_STEPS
 from headrace.text import byte_size, counted
@@ -27,8 +28,6 @@ _SAMPLE_WIDTH = 24
 _MAX_LISTED = 8
 _NUMERIC = {"share", "target", "partition", "offsets", "records", "shards", "size", "version", "features"}
 _NUMERIC |= {"rows taken", "null", "min", "mean", "max", "std", "count"}
-
-_UNIT_SECONDS = {"d": 86_400, "h": 3600, "m": 60}
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " .:-=+*#@"
@@ -105,8 +104,8 @@ def _join(join: JoinInputs) -> list[Row]:
 
 def _duration(seconds: float) -> str:
     """As a config would give it."""
-    unit = next((name for name, size in _UNIT_SECONDS.items() if seconds % size == 0), "s")
-    return f"{seconds / _UNIT_SECONDS.get(unit, 1):.12g}{unit}"
+    unit = next((name for name in ("d", "h", "m") if seconds % SECONDS_PER_UNIT[name] == 0), "s")
+    return f"{seconds / SECONDS_PER_UNIT[unit]:.12g}{unit}"
 
 
 def _splits(report: DatasetReport) -> list[Row]:

@@ -23,7 +23,7 @@ MIB = 2**20
 MAX_FILE_BYTES = 2 * MIB
 """The limit for a config, and for each file that it reads a value from: twice what Kubernetes can mount."""
 
-_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
 
 
@@ -55,7 +55,7 @@ def _parse_duration(duration: Any) -> Any:
         return duration
     if not duration or _DURATION_PART.sub("", duration):
         raise ValueError(f"{duration!r} is not a duration such as 500ms, 30s, 5m or 1h30m")
-    return sum(float(count) * _SECONDS_PER_UNIT[unit] for count, unit in _DURATION_PART.findall(duration))
+    return sum(float(count) * SECONDS_PER_UNIT[unit] for count, unit in _DURATION_PART.findall(duration))
 
 
 def _property_text(value: Any, info: ValidationInfo) -> Any:

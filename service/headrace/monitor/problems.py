@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from headrace.errors import AccessDenied, ServiceName
 from headrace.monitor.state import JoinState, OpenOutage, Sample, ServiceState, TopicState
+from headrace.steps.row_steps import EXPIRED, UNLABELLED
 from headrace.text import counted
 
 Severity = Literal["failing", "warning", "notice"]
@@ -192,7 +193,7 @@ def _join_problems(name: str, join: JoinState, now: float) -> Iterator[Problem]:
 
 
 def _match_problems(name: str, join: JoinState) -> Iterator[Problem]:
-    config, unlabelled = join.config, join.dropped_rows["unlabelled"]
+    config, unlabelled = join.config, join.dropped_rows[UNLABELLED]
     if (share := unlabelled / max(join.joined_rows + unlabelled, 1)) > _TOLERATED_UNLABELLED_SHARE:
         advice = (
             f"It dropped {counted(unlabelled, 'row')} whose label cannot be known. That is expected for rows "
@@ -200,7 +201,7 @@ def _match_problems(name: str, join: JoinState) -> Iterator[Problem]:
             "or expired shards, with `headrace inspect`."
         )
         yield Problem("warning", f"{share:.0%} of the rows of {name} are unlabelled", advice)
-    if expired := join.dropped_rows["expired"]:
+    if expired := join.dropped_rows[EXPIRED]:
         advice = (
             f"The shards of {counted(expired, 'row')} were removed before they were joined. Keep the shards "
             f"of {config.rows} for longer than the join's window and delay."

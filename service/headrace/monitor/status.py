@@ -12,6 +12,7 @@ from typing import Any
 from headrace.config import Config
 from headrace.monitor.problems import Problem, find_problems
 from headrace.monitor.state import JoinState, ServiceState, TopicState
+from headrace.steps.row_steps import EXPIRED, SAMPLE, UNLABELLED, WHERE
 from headrace.text import printable
 
 _VERSION = version("headrace")
@@ -80,7 +81,7 @@ def _describe_topic(name: str, topic: TopicState) -> dict[str, Any]:
 
 def _describe_join(name: str, join: JoinState, now: float) -> dict[str, Any]:
     config, progress = join.config, join.progress
-    can_drop = {"where": config.where, "sample": config.sample, "unlabelled": config.labels, "expired": True}
+    can_drop = {WHERE: config.where, SAMPLE: config.sample, UNLABELLED: config.labels, EXPIRED: True}
     return {
         "name": name,
         "rows": config.rows,
