@@ -18,7 +18,7 @@ from headrace.errors import ConfigError, DamagedFile
 from headrace.readers.options import Worker
 from headrace.readers.reader import Share
 from headrace.readers.stored import order
-from headrace.shards.dataset import Dataset
+from headrace.shards.files import DatasetFiles
 from headrace.shards.tfrecord.compression import PIECE_BYTES
 from tests.shards.writing import TOPIC, both_formats, decoded, pinned_writer, write
 
@@ -56,8 +56,10 @@ def small_windows(monkeypatch):
 
 @pytest.fixture
 def opened(monkeypatch):
-    paths, open_file = [], Dataset.open
-    monkeypatch.setattr(Dataset, "open", lambda self, file: paths.append(file.path) or open_file(self, file))
+    paths, open_file = [], DatasetFiles.open
+    monkeypatch.setattr(
+        DatasetFiles, "open", lambda self, file: paths.append(file.path) or open_file(self, file)
+    )
     return paths
 
 

@@ -14,7 +14,8 @@ from tests.shards.writing import FACTS, HALVES, READER, TOPIC, decoded, fill, gl
 END = 8
 FINAL_END = END + 3
 BAD, TOMBSTONES = {1, 6}, {4}
-STEPS = ("exists", "read", "open", "files", "folders", "create", "stage", "copy", "move", "sync", "delete")
+WRITES = ("create", "stage", "copy", "move", "sync", "delete")
+STEPS = ("exists", "read", "open", "files", "folders", *WRITES)
 
 
 class Crash(BaseException):

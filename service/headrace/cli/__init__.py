@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from headrace.cli.commands import check, demo, exit_code, init, inspect, produce, run, verify
+from headrace.cli.maintenance import compact, erase, replay
 from headrace.errors import HeadraceError
 from headrace.text import printable
 
@@ -15,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # Rich's tracebacks can show local variables, which hold passwords.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, init, run, check, produce, inspect, verify):
+for command in (demo, init, run, check, produce, inspect, verify, replay, erase, compact):
     app.command()(command)
 
 

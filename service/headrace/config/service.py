@@ -10,7 +10,7 @@ from pydantic import ByteSize, Field, PositiveInt, ValidationInfo, field_validat
 
 from headrace.config.aws import IAM_MECHANISM, PROPERTY_PREFIX, AwsConfig, uses_iam
 from headrace.config.join import JoinConfig
-from headrace.config.topic import TopicConfig
+from headrace.config.topic import RowSettings, TopicConfig
 from headrace.config.values import MIB, ConfigPath, Properties, Seconds, Section, Size, resolve_path
 from headrace.errors import ConfigError
 from headrace.text import did_you_mean
@@ -47,6 +47,7 @@ class OutputConfig(Section):
     format: FileFormat = "tfrecord"
     compression: Compression = Field(None, validate_default=True)
     roll: RollConfig = RollConfig()
+    compact: bool = False
     spool_dir: ConfigPath | None = None
 
     @field_validator("path", mode="before")
@@ -136,6 +137,15 @@ class Config(Section):
         order = TopologicalSorter({name: each.inputs for name, each in self.joins.items()}).static_order()
         return [name for name in order if name in self.joins]
 
+    @property
+    def needs_maintenance(self) -> bool:
+        has_retain = any(each.retain_seconds for each in (*self.topics.values(), *self.joins.values()))
+        return has_retain or self.required_output().compact
+
+    def row_settings(self, name: str) -> RowSettings:
+        """Of a topic or a join."""
+        return self.joins[name] if name in self.joins else self.topic(name)
+
     def root_topic(self, name: str) -> str:
         """The topic whose partitions and times a dataset has."""
         return self.root_topic(self.joins[name].rows) if name in self.joins else name
@@ -202,6 +212,12 @@ class Config(Section):
                 raise ValueError(f"joins.{name}: a topic has this name, and they would share a folder")
             for source in join.inputs:
                 self._check_join_input(name, source)
+            for table in (each for each in join.lookups if self.row_settings(each).retain_seconds):
+                place = f"joins.{table}" if table in self.joins else f"topics.{self.entry_for(table)}"
+                raise ValueError(
+                    f"{place}.retain: joins.{name} looks rows up in {table!r}, and a key's only row may be "
+                    "of any age. Do not set `retain` on that dataset"
+                )
         try:
             self.join_order  # noqa: B018 - it is worked out to find a cycle.
         except CycleError as cycle:

@@ -139,6 +139,7 @@ class RowSettings(Section):
     sample: SampleConfig | None = None
     splits: SplitsConfig | None = None
     folders: Literal["none", "day", "hour"] = "none"
+    retain_seconds: Seconds | None = Field(None, alias="retain")
 
     @property
     def has_steps(self) -> bool:

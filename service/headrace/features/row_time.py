@@ -17,7 +17,7 @@ HOUR_MS = 3600 * MS_PER_SECOND
 DAY_MS = 24 * HOUR_MS
 
 # Zero, and seconds given as milliseconds, fall in 1970. Microseconds fall thousands of years ahead.
-_EARLIEST_MS = int(datetime(1971, 1, 1, tzinfo=UTC).timestamp()) * MS_PER_SECOND
+EARLIEST_MS = int(datetime(1971, 1, 1, tzinfo=UTC).timestamp()) * MS_PER_SECOND
 _LATEST_MS = int(datetime(2200, 1, 1, tzinfo=UTC).timestamp()) * MS_PER_SECOND
 
 # What a value is multiplied and divided by to give milliseconds, by the last word of its logical type.
@@ -26,13 +26,13 @@ _DAYS = DAY_MS, 1
 
 
 def is_believable(times_ms: Ints) -> NDArray[np.bool_]:
-    return (times_ms >= _EARLIEST_MS) & (times_ms < _LATEST_MS)
+    return (times_ms >= EARLIEST_MS) & (times_ms < _LATEST_MS)
 
 
 def time_span(times_ms: Ints) -> tuple[int, ...]:
     """The least and the greatest believable time, or nothing."""
     least, greatest = int(times_ms.min()), int(times_ms.max())
-    if least >= _EARLIEST_MS and greatest < _LATEST_MS:
+    if least >= EARLIEST_MS and greatest < _LATEST_MS:
         return least, greatest
     believable = times_ms[is_believable(times_ms)]
     return time_span(believable) if len(believable) else ()
@@ -56,7 +56,7 @@ def own_times_ms(batch: Batch, feature: Feature) -> Ints:
     """NO_TIMESTAMP where the value is null, or is before 1971 or after 2199."""
     values, times_ms = batch.cells(feature.name), np.full(len(batch), NO_TIMESTAMP)
     for multiplier, divisor in _units(feature):
-        earliest, latest = (each * divisor // multiplier for each in (_EARLIEST_MS, _LATEST_MS))
+        earliest, latest = (each * divisor // multiplier for each in (EARLIEST_MS, _LATEST_MS))
         rows = np.flatnonzero((values >= earliest) & (values < latest))
         scaled = values[rows] * multiplier
         times_ms[rows] = scaled // divisor if feature.dtype == DType.INT64 else np.round(scaled / divisor)

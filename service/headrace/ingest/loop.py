@@ -33,6 +33,16 @@ class Joins(Protocol):
     def raise_if_any_stopped(self) -> None: ...
 
 
+class Maintenance(Protocol):
+    """Retention and compaction. They run on a thread of their own, so no call blocks."""
+
+    def tick(self, partitions: Collection[Key]) -> None:
+        """These are this replica's now. Raises what has ended the thread."""
+
+    def finish(self, read_topics: Collection[str]) -> bool:
+        """Maintain these topics' datasets and their joins once more. True once that is done."""
+
+
 class Loop:
     def __init__(
         self,
@@ -40,9 +50,11 @@ class Loop:
         topics: TopicSet,
         watch: ClusterWatch,
         joins: Joins | None,
+        maintenance: Maintenance | None,
         context: ServiceContext,
     ) -> None:
-        self.member, self._joins = member, joins
+        self.member, self._joins, self._maintenance = member, joins, maintenance
+        self._has_ingested_all = False
         self.end_offsets: EndOffsets | None = None
         self._topic_set, self._topics, self._watch, self._clock = topics, topics.open, watch, context.clock
         self._monitor, self._outages, self._stopped = context.monitor, context.outages, context.stopped
@@ -56,7 +68,7 @@ class Loop:
             if time.monotonic() >= next_tick:
                 self._tick()
                 self._topic_set.tick(self.member, is_finishing=finishing.is_set())
-                if finishing.is_set() and self._is_finished() and self._are_joins_finished():
+                if finishing.is_set() and self._is_all_done():
                     self._stopped.raise_if_any()
                     if self._joins:
                         self._joins.raise_if_any_stopped()
@@ -73,10 +85,24 @@ class Loop:
             partition.tick()
         if self._joins:
             self._joins.tick(self.member.partitions.keys())
+        if self._maintenance:
+            self._maintenance.tick(self.member.partitions.keys())
         self._stopped.raise_if_all()
         self.member.sync_fetch_positions()
         if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
             self._report()
+
+    @property
+    def _read_topics(self) -> set[str]:
+        return {name for name, topic in self._topics.items() if not topic.is_stopped}
+
+    def _is_all_done(self) -> bool:
+        self._has_ingested_all = self._has_ingested_all or (
+            self._is_finished() and self._are_joins_finished()
+        )
+        return self._has_ingested_all and (
+            not self._maintenance or self._maintenance.finish(self._read_topics)
+        )
 
     def _is_finished(self) -> bool:
         if not self._topic_set.is_settled:
@@ -88,8 +114,7 @@ class Loop:
 
     def _are_joins_finished(self) -> bool:
         """They wait for labels that have come since the end was fixed, so those must not wait for a roll."""
-        read_topics = {name for name, topic in self._topics.items() if not topic.is_stopped}
-        if self._joins is None or self._joins.finish(read_topics):
+        if self._joins is None or self._joins.finish(self._read_topics):
             return True
         if time.monotonic() - self._flushed_at >= _FLUSH_SECONDS:
             self._flushed_at, awaited = time.monotonic(), self._joins.awaited_topics

@@ -14,7 +14,7 @@ from headrace.config import Config
 from headrace.decode.registry import open_registry
 from headrace.errors import HeadraceError
 from headrace.executors import SerialExecutor, WorkerPool
-from headrace.ingest.loop import Joins, Loop
+from headrace.ingest.loop import Joins, Loop, Maintenance
 from headrace.ingest.member import Member
 from headrace.ingest.outages import Cancelled, Outages
 from headrace.ingest.stopped import StoppedTopics
@@ -105,10 +105,11 @@ class Service:
             topics.open_first(partial(first_matches, config.required_output()))
             self._stopped_topics.raise_if_all()
             joins = self._start_joins(context, cleanup) if config.joins else None
+            maintenance = self._start_maintenance(cleanup) if config.needs_maintenance else None
             member = Member(
                 config, topics.open, offsets, context.outages, self.monitor, self._stopping, self._clock
             )
-            self._loop = Loop(member, topics, watch, joins, context)
+            self._loop = Loop(member, topics, watch, joins, maintenance, context)
             cleanup.callback(self._leave, member)
             self._consume(self._loop)
 
@@ -120,6 +121,15 @@ class Service:
         cleanup.callback(lambda: self._wait_for_broker(joins.close()))
         context.outages.retry(joins.start)
         return joins
+
+    def _start_maintenance(self, cleanup: ExitStack) -> Maintenance:
+        from headrace.maintenance.runner import MaintenanceRunner
+
+        cluster = Cluster(self._config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS)
+        maintenance = MaintenanceRunner(self._config, cluster, self._stopping, self._clock)
+        cleanup.callback(lambda: self._wait_for_broker(maintenance.close()))
+        maintenance.start()
+        return maintenance
 
     def _consume(self, loop: Loop) -> None:
         """An unforeseen error may have struck in the middle of a range, so it commits nothing."""

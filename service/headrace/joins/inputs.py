@@ -13,9 +13,11 @@ from headrace.errors import NoDataset
 from headrace.features.batch import Batch
 from headrace.features.feature import FeatureSet
 from headrace.features.row_time import is_believable, own_times_ms
+from headrace.kafka.cluster import TopicOffsets
 from headrace.kernels.jit import Ints
 from headrace.messages import NO_TIMESTAMP
 from headrace.shards.dataset import Dataset
+from headrace.shards.files import RowsRemoved
 from headrace.shards.log.entry import Entry, JoinPosition, Shard
 from headrace.shards.reader import DatasetReader
 from headrace.shards.row_times import RowTimes
@@ -48,6 +50,8 @@ class InputDataset:
         self.is_ready = False
         self.shards: list[Shard] = []
         """In the order in which they were found, which within a partition is the log's."""
+        self.change = 0
+        """The dataset's last. Each one starts `shards` afresh."""
         self._spans = np.empty((0, len(Span._fields)), np.int64)
         self._known: dict[int, int] = {}
         self._newest: dict[int, Entry] = {}
@@ -75,10 +79,25 @@ class InputDataset:
             self._newest[partition] = self.dataset.entry(partition, seq)
         return self._newest[partition]
 
+    def has_reached(self, offsets: TopicOffsets) -> bool:
+        """Whether its logs go as far as these high watermarks of its topic."""
+        for partition, (_, high) in offsets.watermarks.items():
+            entry = self.newest_entry(partition)
+            if (entry.next_offset if entry else 0) < high or (
+                entry and offsets.topic.replaces(entry.topic_id)
+            ):
+                return False
+        return True
+
     def join_position(self, partition: int) -> JoinPosition:
         """If it is a join."""
         entry = self.newest_entry(partition) if self.is_ready else None
         return (entry and entry.joined) or JoinPosition()
+
+    def check_not_erased(self) -> None:
+        """Raises RowsRemoved if what was read since the last `refresh` may hold rows that are now erased."""
+        if self.dataset.files.totals_now().erased.last_change != self.dataset.totals.erased.last_change:
+            raise RowsRemoved(f"rows of {self.name} have been erased")
 
     def partition_shards(self, partition: int) -> tuple[Shard, ...]:
         return log.shards if (log := self.dataset.partitions.get(partition)) else ()
@@ -117,6 +136,7 @@ class InputDataset:
 
     def read(self, reader: DatasetReader, shard: Shard) -> Iterator[tuple[Batch, Ints]]:
         """With each row's time, or NO_TIMESTAMP if it has none. Raises ShardRemoved."""
+        reader.use_view(self.dataset)
         stored_ms = self._times.reader(shard) if self._times.are_stored(shard) else None
         with closing(reader.read(shard)) as batches:
             for batch in batches:
@@ -135,7 +155,11 @@ class InputDataset:
 
     def _adopt(self, dataset: Dataset) -> None:
         if (version := dataset.position.features_version) != self._version:
-            self.features, self._times = typed_features(dataset.schema), RowTimes(dataset)
+            self.features = typed_features(dataset.schema)
+        if dataset.change != self.change:
+            self.shards, self._spans, self._known, self.change = [], self._spans[:0], {}, dataset.change
+        if version != self._version or not self._known:
+            self._times = RowTimes(dataset)
         self.dataset, self._version, self.is_ready = dataset, version, True
         for partition, log in dataset.partitions.items():
             self.shards += log.shards[self._known.get(partition, 0) :]

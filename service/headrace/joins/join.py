@@ -21,6 +21,7 @@ from headrace.kafka.properties import group_id
 from headrace.monitor.monitor import JoinMonitor
 from headrace.monitor.state import JoinProgress, ShardStatus
 from headrace.retry import Clock
+from headrace.shards.log import paths
 from headrace.shards.log.entry import Entry
 from headrace.shards.writer.dataset import DatasetWriter
 from headrace.steps.engine import Connection
@@ -72,6 +73,10 @@ class Join:
         return self._finish.is_reached if self._finish else self._is_finishing
 
     @property
+    def has_replayed_rows(self) -> bool:
+        return self._rows.is_ready and paths.REPLAYED in self._rows.dataset.partitions
+
+    @property
     def awaited_topics(self) -> list[str]:
         samples = self._watermarks.awaited
         return self._watermarks.behind(samples[-1]) if samples else []
@@ -120,6 +125,9 @@ class Join:
                 return False
             lacking = {name: list(self._lacking_spans(name)) for name in self.config.labels}
             tally = self._steps.write(step, partition.open, connection, lacking, check)
+            # Last of all. An erasure that comes after this finds the commit, or else fences it out.
+            for source in self.config.inputs:
+                self._inputs[source].check_not_erased()
             entry = partition.commit(step, tally.taken)
         except BaseException:
             self._partitions.pop(index).discard()
@@ -139,11 +147,18 @@ class Join:
         """Of all partitions, whoever has them."""
         logs = self._joined.dataset.partitions.values() if self._joined.is_ready else ()
         taken = sum(log.next_offset for log in logs)
-        waiting = max(0, sum(shard.count for shard in self._rows.shards) - taken)
+        waiting = sum(map(self._waiting_in_log, self._rows.end_seqs() if self._rows.is_ready else ()))
         windows = "its window to close" if waiting == 1 else "their windows to close"
         cause = (self._finish.obstacle if self._finish else self._waits_for()) or windows
         waits = f"{waiting:,} still wait{'s' * (waiting == 1)}" + (f" for {cause}" if waiting else "")
         logger.info("%s: %s joined, and %s", self.name, counted(taken, "row"), waits)
+
+    def _waiting_in_log(self, index: int) -> int:
+        if self._joined.join_position(index).next_seq >= self._rows.end_seq(index):
+            return 0
+        log = self._joined.dataset.partitions.get(index) if self._joined.is_ready else None
+        rows = sum(shard.count for shard in self._rows.partition_shards(index))
+        return max(0, rows + self._rows.dataset.totals.removed_rows(index) - (log.next_offset if log else 0))
 
     def _follow_features(self) -> None:
         if not all(each.is_ready for each in self._inputs.values()):
@@ -174,6 +189,7 @@ class Join:
             yield from self._lacking[name].spans()
             return
         join = self._service.joins[name]
+        yield from self._lacking[name].expired_spans()
         yield from self._lacking_spans(join.rows)
         for label, config in join.labels.items():
             for first_ms, last_ms in self._lacking_spans(label):
@@ -196,8 +212,8 @@ class Join:
             ready_ms = [max(each.last_due_ms + wait_ms, each.written_at_ms) for each in heads]
             return sum(each.waiting_rows for each in self._partitions.values()), ready_ms
         shards = [shard for each in partitions for shard in self._rows.partition_shards(each)]
-        firsts = [self._rows.dataset.entry(each.partition, each.seq) for each in shards[:1]]
-        return sum(each.count for each in shards), [each.written_at_ms + wait_ms for each in firsts]
+        ready_ms = [self._rows.dataset.committed_at_ms(each) + wait_ms for each in shards[:1]]
+        return sum(each.count for each in shards), ready_ms
 
     def _report(self, partitions: Collection[int]) -> None:
         waiting_rows, ready_ms = self._backlog(partitions)

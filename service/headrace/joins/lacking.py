@@ -27,7 +27,13 @@ class LackingTime:
         self._holes: dict[tuple[int, int, int], list[tuple[int, int]]] = {}
         self._edges_ms: dict[tuple[str, int], int] = {}
 
+    def expired_spans(self) -> list[Span]:
+        """What `retain` has removed."""
+        latest_ms = self._source.dataset.totals.expired.latest_ms
+        return [Span(0, latest_ms)] if latest_ms else []
+
     def spans(self) -> Iterator[Span]:
+        yield from self.expired_spans()
         for log in self._source.dataset.partitions.values():
             for seq, found_at_ms in self._holes_in(log):
                 edge = bisect_left(log.shards, seq, key=_SEQ)

@@ -79,14 +79,15 @@ class Pieces:
         self.schema = self._keys.schema.append(pa.field(PLACE, pa.int64()))
         with disk_errors(folder):
             self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        self._by_shard: dict[str, list[Piece]] = {}
+        self._by_shard: dict[tuple[str, int], list[Piece]] = {}
+        """By path and count, since an erasure changes only the count."""
         self._size = self._needed_bytes = 0
 
     def close(self) -> None:
         self._file.close()
 
     def has(self, shard: Shard) -> bool:
-        return shard.path in self._by_shard
+        return (shard.path, shard.count) in self._by_shard
 
     def make_room(self) -> None:
         """Call it before a step chooses its shards."""
@@ -95,10 +96,10 @@ class Pieces:
 
     def of(self, shards: Sequence[Shard]) -> list[Piece]:
         for shard in shards:
-            if shard.path not in self._by_shard:
+            if not self.has(shard):
                 batches = self._source.read(self._reader, shard)
-                self._by_shard[shard.path] = [self._store(*each) for each in batches]
-        pieces = [piece for shard in shards for piece in self._by_shard[shard.path]]
+                self._by_shard[shard.path, shard.count] = [self._store(*each) for each in batches]
+        pieces = [piece for shard in shards for piece in self._by_shard[shard.path, shard.count]]
         self._needed_bytes = sum(len(each.keys) + len(each.features) for each in pieces)
         return pieces
 

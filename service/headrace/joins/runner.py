@@ -21,6 +21,7 @@ from headrace.kafka.cluster import Cluster
 from headrace.kafka.messages import Key
 from headrace.monitor.monitor import Monitor
 from headrace.retry import Backoff, Clock, OutageListener
+from headrace.shards.log.paths import REPLAYED
 from headrace.shards.stores.local import disk_errors
 from headrace.shards.stores.objects import Spool
 from headrace.steps.engine import Complaint, Connection, spilling_connection
@@ -29,6 +30,8 @@ _ENGINE_BYTES = 256 * MIB
 # Inputs change about once in `roll.age`, and each look costs a request for every partition.
 _POLLS_PER_ROLL = 30
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 10
+_HOLDS_REPLAYED = 0
+"""The replica with this partition joins the replayed rows too."""
 
 logger = logging.getLogger(__name__)
 
@@ -174,6 +177,8 @@ class JoinRunner:
     def _take_turn(self, join: Join) -> bool:
         schedule, topic = self._schedules[join.name], self._config.root_topic(join.name)
         indexes = frozenset(index for name, index in self._partitions if name == topic)
+        if _HOLDS_REPLAYED in indexes and join.has_replayed_rows:
+            indexes |= {REPLAYED}
         join.keep_only(indexes)
         if schedule.backoff.seconds_left:
             return False
@@ -186,7 +191,7 @@ class JoinRunner:
             schedule.polled_at = self._clock.monotonic()
             join.poll(indexes, is_finishing)
         steps = sum(
-            join.advance(each, self._engine.connection(), partial(self._check_held, (topic, each)))
+            join.advance(each, self._engine.connection(), partial(self._check_held, topic, each))
             for each in sorted(indexes)
         )
         if not steps:
@@ -202,8 +207,8 @@ class JoinRunner:
         if self._stopping.is_set():
             raise _Unwanted
 
-    def _check_held(self, key: Key) -> None:
-        if key not in self._partitions:
+    def _check_held(self, topic: str, index: int) -> None:
+        if (topic, _HOLDS_REPLAYED if index == REPLAYED else index) not in self._partitions:
             raise _Unwanted
 
     def _fail(self, name: str, error: HeadraceError | duckdb.Error) -> None:

@@ -128,13 +128,8 @@ class Watermarks:
         return through_ms
 
     def _has_reached(self, source: InputDataset, offsets: TopicOffsets) -> bool:
-        for partition, (_, high) in offsets.watermarks.items():
-            entry = source.newest_entry(partition)
-            if (entry.next_offset if entry else 0) < high or (
-                entry and offsets.topic.replaces(entry.topic_id)
-            ):
-                return False
-        return not any(self._is_truncated(source, offsets, each) for each in offsets.watermarks)
+        is_truncated = (self._is_truncated(source, offsets, each) for each in offsets.watermarks)
+        return source.has_reached(offsets) and not any(is_truncated)
 
     def _is_truncated(self, source: InputDataset, offsets: TopicOffsets, partition: int) -> bool:
         """Then the log's offsets are those of other messages, until its writer has gone back."""

@@ -33,6 +33,9 @@ class ShardStream(Protocol):
     def is_full(self) -> bool:
         """It should be finished, whatever the file's size, to free memory."""
 
+    def end_piece(self) -> int:
+        """In a merged file, return where the next piece starts. Call it before the first one too."""
+
     def finish(self) -> None:
         """Append whatever ends the file."""
 
@@ -66,8 +69,11 @@ class ShardReader(Protocol):
     def __init__(self, stored: FeatureSet, wanted: FeatureSet, compression: Compression) -> None:
         """`wanted` is part of `stored`, perhaps in another order. It has the masks around its features."""
 
-    def read(self, file: BinaryIO, name: str, skip: int = 0) -> Generator[Batch, None, None]:
+    def read(
+        self, file: BinaryIO, name: str, skip: int = 0, span: range | None = None
+    ) -> Generator[Batch, None, None]:
         """Yield the rows after the first `skip`, a few MiB at a time.
 
+        With `span`, the shard is that piece of a merged file, which may be kept for its other pieces.
         Every batch has the layout of `wanted`. Raises DamagedFile, with `name` in its text.
         """

@@ -1,15 +1,15 @@
 """Reads a dataset's shards as Batches, whatever their format and features version."""
 
-import os
 from collections.abc import Generator, Iterable
 from contextlib import closing
 
-from headrace.errors import DamagedFile, HeadraceError, ShardRemoved
 from headrace.features.batch import Batch
 from headrace.features.defaults import Upgrade
 from headrace.shards.dataset import Dataset
+from headrace.shards.files import check_count
 from headrace.shards.format import ShardReader
 from headrace.shards.log.entry import Shard
+from headrace.shards.pieces import ShardOpener
 from headrace.shards.tfrecord.decoder import TFRecordReader
 
 
@@ -21,28 +21,27 @@ class DatasetReader:
 
     def __init__(self, dataset: Dataset, names: Iterable[str], version: int | None = None) -> None:
         features = dataset.features if version is None else dataset.features_at(version)
-        self._dataset, self.features = dataset, features.subset(names)
+        self.features = features.subset(names)
         self._by_version: dict[int, tuple[ShardReader, Upgrade]] = {}
+        self._dataset, self._opener = dataset, ShardOpener(dataset.files)
+
+    def use_view(self, later: Dataset) -> None:
+        """Read the shards of a later view of the same dataset from now on."""
+        if later is not self._dataset:
+            self._dataset, self._opener = later, ShardOpener(later.files)
 
     def read(self, shard: Shard, skip: int = 0) -> Generator[Batch, None, None]:
-        """Yield the shard's rows after the first `skip`."""
+        """Yield the shard's rows after the first `skip`. Raises ShardRemoved, which may be RowsRemoved."""
+        return self._dataset.files.read(shard, skip, self._read_in_place)
+
+    def _read_in_place(self, shard: Shard, skip: int) -> Generator[Batch, None, None]:
         reader, upgrade = self._reader(shard.features_version)
-        place, rows = f"{self._dataset.location}/{shard.path}", skip
-        try:
-            with self._dataset.open(shard) as file, closing(reader.read(file, place, skip)) as batches:
-                if (size := file.seek(0, os.SEEK_END)) != shard.size:
-                    raise DamagedFile(f"{place} has {size:,} bytes, and the log says {shard.size:,}")
-                file.seek(0)
-                for batch in batches:
-                    if (rows := rows + len(batch)) > shard.count:
-                        raise DamagedFile(f"{place} has more records than the log's {shard.count:,}")
-                    yield upgrade(batch)
-        except FileNotFoundError:
-            raise ShardRemoved(f"{place} has been removed since the dataset was opened") from None
-        except OSError as error:
-            raise HeadraceError(f"{place} cannot be read: {error.strerror or error}") from None
-        if rows < shard.count:
-            raise DamagedFile(f"{place} has {rows:,} records, and the log says {shard.count:,}")
+        place, rows = self._dataset.files.place(shard), skip
+        with self._opener.open(shard) as file, closing(reader.read(file, place, skip, shard.span)) as batches:
+            for batch in batches:
+                check_count(place, rows := rows + len(batch), shard, is_end=False)
+                yield upgrade(batch)
+        check_count(place, rows, shard, is_end=True)
 
     def _reader(self, version: int) -> tuple[ShardReader, Upgrade]:
         if version not in self._by_version:

@@ -1,4 +1,4 @@
-"""Checks a dataset against its log. It only reads, and writers may go on beside it."""
+"""Checks a dataset against its log. It only reads, and writers and changes may go on beside it."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,12 +13,24 @@ from isal import isal_zlib
 from headrace.errors import DamagedFile
 from headrace.shards.dataset import read_history
 from headrace.shards.log import paths
-from headrace.shards.log.entry import Entry, File, Shard, lost_offsets, unpack_statistics, unpack_times
+from headrace.shards.log.change import AddedFile, Totals
+from headrace.shards.log.entry import (
+    DeadLetterFile,
+    Entry,
+    File,
+    Shard,
+    lost_offsets,
+    unpack_statistics,
+    unpack_times,
+)
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.log.summary import Summary, blocks_ending_at, outline
 from headrace.shards.stores.store import Store
 from headrace.shards.tfrecord.compression import PIECE_BYTES
 from headrace.shards.tfrecord.scan import scan
+from headrace.shards.verify_changes import ChangesCheck
+
+_AnyFile = File | AddedFile
 
 
 @dataclass
@@ -36,6 +48,12 @@ class VerifyResult:
     """Recorded gaps: Kafka deleted them before they were read."""
     rewinds: list[Entry] = field(default_factory=list)
     """Entries with which reading went on past a truncation of Kafka's log."""
+    changes: int = 0
+    retired: int = 0
+    """Files that changes have merged, rewritten or removed."""
+    totals: Totals = field(default_factory=Totals)
+    is_change_unfinished: bool = False
+    """The newest change has yet to move all its files."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -51,24 +69,55 @@ class _Verifier:
         self._problem = self._result.problems.append
         # A file is visible only after its entry, and an entry only after its features. So read in that order.
         self._strays = {*store.files(paths.DATA), *store.files(paths.DEAD_LETTERS)}
+        self._listed = frozenset(self._strays)
         logs = [PartitionLog(store, partition) for partition in logged_partitions(store)]
         self._seqs = {log: sorted({*log.summarised_seqs(), *log.listed_seqs()}) for log in logs}
         self._history = read_history(store)
         self._dataset = self._history.versions[-1]
         self._value_names: dict[int, set[str]] = {}
+        self._changes = ChangesCheck(store, self._dataset, self._shard_problem, self._problem)
+        self._sound: list[_AnyFile] = []
 
     def run(self) -> VerifyResult:
         self._check_versions()
+        self._changes.refresh()
         for log, seqs in self._seqs.items():
             if seqs:
                 self._result.partitions += 1
                 self._check_partition(log, seqs)
-        for path in sorted(self._strays):
+        self._check_added_files()
+        self._check_changes()
+        for path in sorted(self._strays - self._changes.added.keys() - self._changes.retired.keys()):
             if not _is_ignored_dotfile(path):
                 self._problem(f"{path} is a stray: no entry names it")
         if self._history.is_new and self._result.shards:
             self._problem(f"{paths.BEGUN} is missing, so a writer with other settings would not be refused")
         return self._result
+
+    def _check_added_files(self) -> None:
+        """A change that comes meanwhile may put what has been checked into a new file."""
+        checked, changes = set[str](), self._changes
+        changes.refresh()
+        while unchecked := [file for file in changes.added.values() if file.path not in checked]:
+            for file in unchecked:
+                checked.add(file.path)
+                if not any(self._check_contents(file, path) for path in (file.path, file.staged, file.path)):
+                    changes.refresh()
+                    if file.path in changes.added:
+                        self._problem(f"{file.path} is missing, and no change has retired it")
+                self._progress(self._result)
+            changes.refresh()
+
+    def _check_changes(self) -> None:
+        result, retired, last = self._result, self._changes.retired, self._changes.changes
+        result.changes, result.retired, result.totals = last.number, len(retired), last.totals
+        result.is_change_unfinished = not self._changes.finish()
+        for file in (each for each in self._sound if each.path in retired):
+            self._add_to_totals(file, -1)
+        for path in sorted(self._listed & retired.keys()):
+            is_moving = result.is_change_unfinished and retired[path] == last.number
+            if not is_moving and self._store.exists(path):
+                self._problem(f"{path} was retired by change {retired[path]}, and is back. Delete it")
 
     def _check_versions(self) -> None:
         for version in self._history.versions:
@@ -121,8 +170,7 @@ class _Verifier:
             yield f"runs backwards, from offset {entry.first_offset} to {entry.next_offset}"
         if entry.shards and all(each.number != entry.features_version for each in self._history.versions):
             yield f"names features version {entry.features_version}, which the dataset does not have"
-        yield from dict.fromkeys(filter(None, map(self._statistics_problem, entry.shards)))
-        yield from dict.fromkeys(filter(None, map(self._times_problem, entry.shards)))
+        yield from dict.fromkeys(filter(None, map(self._shard_problem, entry.shards)))
         if previous is None or previous.seq != entry.seq - 1:
             return
         start_moved = None not in (previous.start_version, entry.start_version)
@@ -131,6 +179,9 @@ class _Verifier:
             yield f"starts at offset {start}, and the one before ends at {previous.next_offset}"
         if previous.topic_id and entry.topic_id != previous.topic_id:
             yield "has another topic id than the one before"
+
+    def _shard_problem(self, shard: Shard) -> str | None:
+        return self._statistics_problem(shard) or self._times_problem(shard)
 
     def _times_problem(self, shard: Shard) -> str | None:
         with suppress(DamagedFile):
@@ -154,12 +205,18 @@ class _Verifier:
     def _check_file(self, file: File, is_newest: bool, last_kept: dict[PurePosixPath, str]) -> None:
         folder = PurePosixPath(file.path).parent
         self._strays.discard(file.path)
+        if self._has_changed(file, last_kept):
+            return
         # Two tries, with staging between them: a file that is moving could be missed in both places.
-        found = self._check_contents(file)
+        found = self._check_contents(file, file.path)
         is_staged = not found and self._store.exists(file.staged)
-        if found or self._check_contents(file):
+        if found or self._check_contents(file, file.path):
             last_kept[folder] = file.path
-        elif is_staged and is_newest:
+            return
+        self._changes.refresh()
+        if self._has_changed(file, last_kept):
+            return
+        if is_staged and is_newest:
             self._result.unpublished += 1
         elif is_staged:
             self._problem(f"{file.path} was never published; it is still at {file.staged}")
@@ -169,10 +226,16 @@ class _Verifier:
         else:
             self._result.expired += 1
 
-    def _check_contents(self, file: File) -> bool:
-        """Compare a file with its log entry. Return False if the file is not there."""
+    def _has_changed(self, file: File, last_kept: dict[PurePosixPath, str]) -> bool:
+        changes = self._changes.changes
+        if file.path in changes.shards and file.path not in changes.dropped:
+            last_kept[PurePosixPath(file.path).parent] = changes.shards[file.path].stored_path
+        return file.path in changes.shards or file.path in changes.dropped
+
+    def _check_contents(self, file: _AnyFile, path: str) -> bool:
+        """Compare a file with what the log says of it. Return False if it is not at this path."""
         try:
-            with self._store.open(file.path) as opened:
+            with self._store.open(path) as opened:
                 stream = _ChecksummedStream(opened)
                 count = self._count_records(file, stream)
         except FileNotFoundError:
@@ -191,12 +254,13 @@ class _Verifier:
         elif stream.crc32 != file.crc32:
             self._problem(f"{damaged}: its checksum is not the log's")
         else:
-            self._add_to_totals(file)
+            self._sound.append(file.outline() if isinstance(file, Shard) else file)
+            self._add_to_totals(file, 1)
         return True
 
-    def _count_records(self, file: File, stream: "_ChecksummedStream") -> int:
+    def _count_records(self, file: _AnyFile, stream: "_ChecksummedStream") -> int:
         pieces = iter(lambda: stream.read(PIECE_BYTES), b"")
-        if not isinstance(file, Shard):
+        if isinstance(file, DeadLetterFile):
             return sum(piece.count(b"\n") for piece in pieces)
         if self._dataset.shard_format == "tfrecord":
             return sum(map(len, scan(stream, file.path, self._dataset.compression)))
@@ -205,13 +269,13 @@ class _Verifier:
         deque(pieces, maxlen=0)  # For the checksum, since Parquet is not read from start to end.
         return count_rows(stream.file, file.path)
 
-    def _add_to_totals(self, file: File) -> None:
-        self._result.size_bytes += file.size
-        if isinstance(file, Shard):
-            self._result.shards += 1
-            self._result.records += file.count
+    def _add_to_totals(self, file: _AnyFile, sign: int) -> None:
+        self._result.size_bytes += sign * file.size
+        if isinstance(file, DeadLetterFile):
+            self._result.dead_letters += sign * file.count
         else:
-            self._result.dead_letters += file.count
+            self._result.shards += sign
+            self._result.records += sign * file.count
 
     def _check_summaries(self, log: PartitionLog, seq: int, outlines: dict[int, Summary]) -> None:
         """Check that each summary matches its entries, because readers use it in their place."""

@@ -33,11 +33,12 @@ if TYPE_CHECKING:  # DuckDB and pyarrow are loaded only where there is an expres
 
 Flags = NDArray[np.bool_]
 
-WHERE, SAMPLE, UNLABELLED, EXPIRED = DROP_CAUSES = "where", "sample", "unlabelled", "expired"
+DROP_CAUSES = "where", "sample", "unlabelled", "expired", "erased"
 """The names under which dropped rows are counted.
 
-Only a join has the last two: for a label that cannot be known, and a shard removed before it was joined.
+Only a join has the last three: for a label that cannot be known, and for rows that went before it read them.
 """
+WHERE, SAMPLE, UNLABELLED, EXPIRED, ERASED = DROP_CAUSES
 DROPPING_STEPS = WHERE, SAMPLE
 
 _SAMPLE_WHERE = "sample.where"

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -24,7 +25,7 @@ from headrace.frameworks.tensorflow.tensors import (
 )
 from headrace.readers.batcher import ReadyBatches
 from headrace.readers.options import Selection
-from headrace.readers.reader import Json, Reader
+from headrace.readers.reader import Reader
 from headrace.readers.stored.order import window_rows
 from headrace.readers.stored.reader import StoredReader
 from headrace.readers.stored.rows import StoredRows
@@ -72,8 +73,7 @@ def checkpointable_dataset(
 
     passes = tf.data.Dataset.random(seed, rerandomize_each_iteration=bool(shuffle)).take(1)
     dataset = _batches_of(reader, packer, passes.flat_map(no_autograph(chunks_of)))
-    options = reader.selection.encode_and_weight()
-    return _refusing_other_options(dataset, options) if options else dataset
+    return refusing_other_checkpoints(dataset, rows)
 
 
 def packed_dataset(
@@ -118,11 +118,18 @@ def _batches_of(reader: Reader, packer: Packer, packed: Any) -> Any:
     return dataset if reader.options()["shard"] is None else without_auto_sharding(dataset)
 
 
-def _refusing_other_options(dataset: Any, options: Json) -> Any:
-    """A saved iterator holds batches that are already encoded, so it must not serve other options.
+def refusing_other_checkpoints(dataset: Any, rows: StoredRows) -> Any:
+    """A saved iterator must not serve other options, since it holds batches that are already encoded. Nor
+    must it serve once rows have been removed, since its numbers would then be those of other rows.
 
     It also holds the element that a `flat_map` is working on, which here is the text of its own options.
     """
+    options = rows.selection.encode_and_weight()
+    if rows.stored.totals.last_removal:
+        digest = zlib.crc32("".join(f"{each.path} {each.count}\n" for each in rows.shards).encode())
+        options |= {"rows": f"{sum(each.count for each in rows.shards)} after a removal ({digest:08x})"}
+    if not options:
+        return dataset
     ours = ", ".join(f"{name}={value!r}" for name, value in sorted(options.items()))
 
     def checked(batch: Any, theirs: Tensor) -> Any:

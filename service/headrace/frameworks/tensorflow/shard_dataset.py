@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from headrace.frameworks.tensorflow.parsing import parse
-from headrace.frameworks.tensorflow.reader_dataset import checkpointable_dataset
+from headrace.frameworks.tensorflow.reader_dataset import checkpointable_dataset, refusing_other_checkpoints
 from headrace.frameworks.tensorflow.shard_records import ShardRecords, record_upgrades
 from headrace.frameworks.tensorflow.tensors import to_model_inputs, with_cardinality, without_auto_sharding
 from headrace.readers.encoding import Encode
@@ -91,5 +91,5 @@ def shard_dataset(
     batches = with_cardinality(batches, -(-len(rows) // batch_size))
     to_tensors = partial(parse, stored.features, selection.names)
     result = to_model_inputs(batches, to_tensors, selection, num_parallel_calls=tf.data.AUTOTUNE)
-    result = result.prefetch(tf.data.AUTOTUNE)
+    result = refusing_other_checkpoints(result.prefetch(tf.data.AUTOTUNE), chosen)
     return result if shard is None else without_auto_sharding(result)

@@ -1,75 +1,23 @@
 """Reads the serialized records of shards, filling in later features and applying the row filters."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from headrace.errors import DamagedFile
 from headrace.features.feature import FeatureSet
-from headrace.frameworks.tensorflow.generators import from_generator
 from headrace.frameworks.tensorflow.parsing import DefaultsSuffix, defaults_suffixes, parse, stored_features
+from headrace.frameworks.tensorflow.shard_files import ShardFiles
 from headrace.frameworks.tensorflow.tensors import Tensor, no_autograph
-from headrace.kernels.crc32c import HEADER_BYTES
 from headrace.readers.stored.query import ShardSlice
 from headrace.readers.stored.rows import StoredRows
-from headrace.shards.dataset import Dataset
-from headrace.shards.log.entry import Shard
-from headrace.shards.tfrecord.compression import TENSORFLOW_NAMES
-from headrace.shards.tfrecord.scan import FRAME_BYTES, scan
 
-_BLOCK = (tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.int64))
-_READ_BYTES = 2**18
 _CHUNK_RECORDS = 1024
 _CHUNK_BYTES = 4 * 2**20
 _SHUFFLE_RECORDS = 10_000
 _SHUFFLE_BYTES = 128 * 2**20
 _SHUFFLE_FILES = 16
-
-
-class ShardFiles:
-    """Opens shards. TensorFlow reads local files itself. It never sees a store's URL: Python reads those."""
-
-    def __init__(self, stored: Dataset, shards: Sequence[Shard]) -> None:
-        self._stored = stored
-        self._by_path = {shard.path: shard for shard in shards}
-        self.are_local = all(stored.local_path(shard) for shard in shards)
-        if self.are_local:
-            for shard in shards:  # TensorFlow takes a file that is cut between records for a whole one.
-                if (size := Path(self.name(shard)).stat().st_size) != shard.size:
-                    raise DamagedFile(
-                        f"{self.name(shard)} has {size:,} bytes, and the log says {shard.size:,}"
-                    )
-
-    def name(self, shard: Shard) -> str:
-        local = self._stored.local_path(shard)
-        return str(Path(local).absolute()) if local else shard.path
-
-    def records(self, name: Tensor) -> Any:
-        if not self.are_local:
-            return from_generator(self._blocks, _BLOCK, [name]).map(no_autograph(_payloads)).unbatch()
-        # tf.data.TFRecordDataset would wrap this op in one more flat_map, which every record pays for.
-        compression = TENSORFLOW_NAMES[self._stored.compression]
-        op = tf.raw_ops.TFRecordDataset(filenames=name, compression_type=compression, buffer_size=_READ_BYTES)
-        return tf.data.experimental.from_variant(op, tf.TensorSpec([], tf.string))
-
-    def _blocks(self, name: bytes) -> Generator[tuple[Any, Any], None, None]:
-        shard, count = self._by_path[name.decode()], 0
-        place = f"{self._stored.location}/{shard.path}"
-        with self._stored.open(shard) as stream:
-            for block in scan(stream, place, self._stored.compression):
-                count += len(block)
-                yield np.array(block.data, object), block.bounds
-        if count != shard.count:
-            raise DamagedFile(f"{place} has {count:,} records, and the log says {shard.count:,}")
-
-
-def _payloads(data: Tensor, bounds: Tensor) -> Tensor:
-    payloads = tf.strings.substr(data, bounds[:-1] + HEADER_BYTES, bounds[1:] - bounds[:-1] - FRAME_BYTES)
-    return tf.ensure_shape(payloads, [None])
 
 
 class RecordUpgrade(NamedTuple):
@@ -109,6 +57,7 @@ class _SliceTensors(NamedTuple):
     """A ShardSlice, as tensors."""
 
     name: Tensor
+    records: Tensor
     upgrade: Tensor
     """An index into the upgrades, or -1 for none."""
     is_cut: Tensor
@@ -148,6 +97,7 @@ class ShardRecords:
         indexes = {version: index for index, version in enumerate(self._upgrades)}
         files = _SliceTensors(
             tf.constant([self._files.name(each.shard) for each in slices], tf.string),
+            tf.constant([each.shard.count for each in slices], tf.int64),
             tf.constant([indexes.get(each.shard.features_version, -1) for each in slices], tf.int32),
             tf.constant([self._filter.cuts(each.shard) for each in slices], tf.bool),
             tf.constant([each.skip for each in slices], tf.int64),
@@ -157,8 +107,10 @@ class ShardRecords:
 
     def _records(self, file: _SliceTensors) -> Any:
         if not (self._upgrades or self._label_mask or self._time_range):
-            return self._files.records(file.name)
-        chunks = self._files.records(file.name).batch(self._records_that_fit(_CHUNK_BYTES, _CHUNK_RECORDS))
+            return self._files.records(file.name, file.records)
+        chunks = self._files.records(file.name, file.records).batch(
+            self._records_that_fit(_CHUNK_BYTES, _CHUNK_RECORDS)
+        )
         prepare = no_autograph(lambda chunk: self._filtered(self._upgraded(chunk, file), file))
         return chunks.map(prepare).unbatch()
 

@@ -9,6 +9,7 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from headrace.kernels.jit import Ints, kernel
 from headrace.readers.stored.query import ShardSlice
 from headrace.readers.stored.rows import Rows
 from headrace.shards.dataset import Dataset
+from headrace.shards.files import RowsRemoved
 
 ReadSlice = Callable[[ShardSlice], Generator[Rows, None, None]]
 
@@ -75,26 +77,51 @@ class Shuffle:
         self._lengths = list(map(row_count, self._lanes))
         self._windows = -(-sum(self._lengths) // window_rows)
 
-    def read(self, rows: range, read: ReadSlice) -> Generator[Rows, None, None]:
+    def read(self, rows: range, read: ReadSlice, read_remaining: ReadSlice) -> Generator[Rows, None, None]:
         """It opens only the shards that hold rows of the windows around these."""
         if not rows:
             return
-        first, last = self._window_of(rows.start), self._window_of(rows.stop - 1)
+        windows = range(self._window_of(rows.start), self._window_of(rows.stop - 1) + 1)
+        try:
+            with closing(self._read_windows(windows, rows, read)) as parts:
+                for part in parts:
+                    windows = windows[1:]
+                    yield from part
+        except RowsRemoved:
+            # Rows shift within what is read together, and a window at either end may be shared with another
+            # reader. So those are read apart.
+            for some in filter(None, (windows[:1], windows[1:-1], windows[1:][-1:])):
+                with closing(self._read_windows(some, rows, read_remaining)) as parts:
+                    yield from chain.from_iterable(parts)
+
+    def _read_windows(
+        self, windows: range, rows: range, read: ReadSlice
+    ) -> Generator[list[Rows], None, None]:
         with ExitStack() as stack:
-            spans = map(range, self._edges(first), self._edges(last + 1))
+            spans = map(range, self._edges(windows.start), self._edges(windows.stop))
             lanes = [
                 _Lane(stack.enter_context(closing(in_order(slices, span, read))))
                 for slices, span in zip(self._lanes, spans, strict=True)
             ]
-            for window in range(first, last + 1):
-                starts, stops = self._edges(window), self._edges(window + 1)
-                counts = map(int.__sub__, stops, starts)
-                parts = [part for lane, count in zip(lanes, counts, strict=True) for part in lane.take(count)]
-                order = self._permutation(sum(stops) - sum(starts), _ROW_ORDER, window)
-                order = order[max(rows.start - sum(starts), 0) : rows.stop - sum(starts)]
-                if len(order):
-                    # In two steps, because scattering each part's rows would miss the CPU's cache.
-                    yield reorder(gather(parts), order), np.arange(len(order))
+            for window in windows:
+                yield self._read_window(window, rows, lanes)
+
+    def _read_window(self, window: int, rows: range, lanes: list["_Lane"]) -> list[Rows]:
+        starts, stops = self._edges(window), self._edges(window + 1)
+        counts = list(map(int.__sub__, stops, starts))
+        taken = [list(lane.take(count)) for lane, count in zip(lanes, counts, strict=True)]
+        order = self._permutation(sum(counts), _ROW_ORDER, window)
+        order = order[max(rows.start - sum(starts), 0) : rows.stop - sum(starts)]
+        if sum(map(_count, taken)) < sum(counts):
+            if len(order) < sum(counts):  # The other reader may have had these lanes' rows in other places.
+                taken = [
+                    each if _count(each) == count else [] for each, count in zip(taken, counts, strict=True)
+                ]
+            order = _without_missing(order, counts, list(map(_count, taken)))
+        if not len(order):
+            return []
+        # In two steps, because scattering each part's rows would miss the CPU's cache.
+        return [(reorder(gather(list(chain.from_iterable(taken))), order), np.arange(len(order)))]
 
     def _edges(self, window: int) -> list[int]:
         """How many rows each lane has given before a window."""
@@ -118,6 +145,17 @@ def _shuffle(order: Ints, randoms: NDArray[np.uint32]) -> None:
         order[last], order[other] = order[other], order[last]
 
 
+def _count(parts: list[Rows]) -> int:
+    return sum(len(rows) for _, rows in parts)
+
+
+def _without_missing(order: Ints, counts: list[int], found: list[int]) -> Ints:
+    """The order of a window's rows, where each lane gave only the first of those that it should have."""
+    is_found = np.concatenate([np.arange(count) < each for count, each in zip(counts, found, strict=True)])
+    places: Ints = is_found.cumsum() - 1
+    return places[order[is_found[order]]]
+
+
 def _deal(slices: Sequence[ShardSlice]) -> list[list[ShardSlice]]:
     """Each slice goes to the lane with the fewest rows, so that lanes are about equally long."""
     lanes: list[list[ShardSlice]] = [[] for _ in slices[:LANES]]
@@ -137,8 +175,9 @@ class _Lane:
         self._rest: Rows | None = None
 
     def take(self, count: int) -> Iterator[Rows]:
-        while count:
-            batch, rows = self._rest or next(self._parts)
+        """Fewer if the sequence ends."""
+        while count and (part := self._rest or next(self._parts, None)):
+            batch, rows = part
             self._rest = (batch, rows[count:]) if len(rows) > count else None
             yield batch, rows[:count]
             count -= min(count, len(rows))

@@ -60,18 +60,20 @@ class Snapshot(NamedTuple):
     """How many had expired when it was taken. If more have since, it cannot be read as it was."""
     kafka: TopicEnd | None = None
     """It follows from the log, and spares a live reader the store. The first release did not write it."""
+    last_removal: int = 0
+    """The last change that had erased or expired rows when it was taken."""
 
     @classmethod
     def from_text(cls, text: str, option: str) -> Self:
         with versioned.parsed(_KIND, _VERSION, text, option) as fields:
             kafka = TopicEnd.from_json(fields["kafka"]) if "kafka" in fields else None
-            return cls(LogPosition.from_json(fields["log"]), int(fields["expired_shards"]), kafka)
+            log, last_removal = LogPosition.from_json(fields["log"]), int(fields.get("last_removal", 0))
+            return cls(log, int(fields["expired_shards"]), kafka, last_removal)
 
     def to_text(self) -> str:
         fields = {"log": self.log.to_json(), "expired_shards": self.expired_shards}
-        return versioned.dump(
-            _KIND, _VERSION, fields | ({"kafka": self.kafka.to_json()} if self.kafka else {})
-        )
+        optional = {"kafka": self.kafka and self.kafka.to_json(), "last_removal": self.last_removal}
+        return versioned.dump(_KIND, _VERSION, fields | {key: each for key, each in optional.items() if each})
 
 
 class TimeRange(NamedTuple):
@@ -132,7 +134,7 @@ class ShardQuery:
     @property
     def snapshot(self) -> Snapshot:
         """Of the dataset as this query sees it."""
-        return Snapshot(self.stored.position, len(self._expired))
+        return Snapshot(self.stored.position, len(self._expired), None, self.stored.totals.last_removal)
 
     def shards(self, split: str | None) -> list[Shard]:
         """The chosen shards, without those that have expired."""
@@ -140,8 +142,17 @@ class ShardQuery:
         shards = stored.shards(split, since=self._since.log if self._since else None)
         if self.time_range is not None:
             shards = _in_time_range(stored, shards, self.time_range)
+        then = self._snapshot
+        if then and then.last_removal < stored.totals.last_removal:
+            logger.warning(
+                "%s: reading the snapshot without the rows that have been removed since, most recently by %s",
+                stored.location,
+                stored.totals.last_removal_text,
+            )
+            # A change may have dropped shards that had expired.
+            then = then._replace(expired_shards=min(then.expired_shards, len(self._expired)))
         if expired := [shard for shard in shards if shard.path in self._expired]:
-            if self._snapshot and len(self._expired) != self._snapshot.expired_shards:
+            if then and len(self._expired) != then.expired_shards:
                 raise ExpiredSnapshot(
                     f"{stored.location}: shards have been removed since the snapshot, so it cannot be read "
                     f"as it was. The last that is missing is {expired[-1].path}"

@@ -58,17 +58,18 @@ class StoredReader(Reader):
         self._next = _Position(0)
         self._pass: StoredPass | None = None
         self._restored_share: Share | None = None
-        self._use(rows)
+        self._use(rows, self._window_of(rows))
 
     def read(self, epoch: int, batches: range) -> Generator[ReadyBatches, None, None]:
         """Read these batches of an epoch, whatever the position. Several threads may do so at once."""
         slices, size = self._rank_slices, self.batch_size
         rows = range(row_count(slices))[batches.start * size : batches.stop * size]
-        read = partial(self._rows.filter.read, self._rows.filter.reader(self.selection.names))
+        chosen, reader = self._rows.filter, self._rows.filter.reader(self.selection.names)
+        read, read_remaining = partial(chosen.read, reader), partial(chosen.read_remaining, reader)
         if self._seed is None:
-            parts = in_order(slices, rows, read)
+            parts = in_order(slices, rows, read_remaining)
         else:
-            parts = Shuffle(slices, self._window_rows, self._seed, epoch).read(rows, read)
+            parts = Shuffle(slices, self._window_rows, self._seed, epoch).read(rows, read, read_remaining)
         batcher = Batcher(size)
         with closing(parts):
             for part in parts:
@@ -114,17 +115,17 @@ class StoredReader(Reader):
         }
 
     def extent(self) -> Json:
-        return {"snapshot": self._rows.query.snapshot.to_text(), "seed": self._seed}
+        return {"snapshot": self._rows.query.snapshot.to_text(), "seed": self._seed, "sizes": self._own_sizes}
 
-    def set_extent(self, extent: Json) -> None:
+    def set_extent(self, extent: Json, is_stale: bool = False) -> None:
         theirs, ours = Snapshot.from_text(extent["snapshot"], "snapshot"), self._rows.query.snapshot
         if self._source.snapshot is not None and theirs.log != ours.log:
             raise ConfigError(
                 "snapshot: the state is for another snapshot than this reader's. Leave `snapshot` out to "
                 "take the state's"
             )
-        if theirs != ours:
-            self._use(StoredRows(self._source._replace(snapshot=extent["snapshot"]), self._rows.choice))
+        if theirs != ours or is_stale:
+            self._reopen(extent)
         self._seed = int(extent["seed"]) if self._shuffles else None
 
     def position(self) -> Json:
@@ -145,9 +146,10 @@ class StoredReader(Reader):
         self._next, self._pass, self._restored_share = _Position(epoch, rest), None, restored
 
     def _move_to(self, extent: Json, position: Json) -> None:
-        """Between two epochs it can do without shards that have expired, as a new reader does."""
+        """Between two epochs it can do without rows that are gone, as a new reader does."""
         try:
-            super()._move_to(extent, position)
+            stored = self._rows.stored
+            self.set_extent(extent, stored.files.totals_now().last_removal != stored.totals.last_removal)
         except ExpiredSnapshot as error:
             if position["batches"] and range(*position["batches"]):
                 raise HeadraceError(
@@ -155,13 +157,29 @@ class StoredReader(Reader):
                     "Load no state, to begin a new epoch"
                 ) from None
             left = ShardQuery(self._source.dataset, self._source.options, extent["snapshot"]).snapshot
-            super()._move_to(extent | {"snapshot": left.to_text()}, position)
+            self.set_extent(extent | {"snapshot": left.to_text(), "sizes": None})
+        self.set_position(position)
 
-    def _use(self, rows: StoredRows) -> None:
-        stored, slices = rows.stored, rows.filter.slices(rows.shards)
+    def _reopen(self, extent: Json) -> None:
+        """Shards only ever lose rows, so if the same number are left then they are the same ones."""
+        rows = StoredRows(self._source._replace(snapshot=extent["snapshot"]), self._rows.choice)
+        totals, window = rows.stored.totals, self._window_of(rows)
+        has_lost_rows = Snapshot.from_text(extent["snapshot"], "snapshot").last_removal != totals.last_removal
+        if has_lost_rows and extent.get("sizes", []) not in (None, _sizes(rows, window)):
+            raise ExpiredSnapshot(
+                f"{rows.stored.location}: rows have been removed since, most recently by "
+                f"{totals.last_removal_text}"
+            )
+        self._use(rows, window)
+
+    def _window_of(self, rows: StoredRows) -> int:
+        return window_rows(rows.stored) if self._shuffles else 0
+
+    def _use(self, rows: StoredRows, window: int) -> None:
+        slices = rows.filter.slices(rows.shards)
         rows.warn_of_null_labels(row_count(slices))
-        self._window_rows = window_rows(stored) if self._shuffles else 0
-        self._rows, self.schema, self.selection = rows, stored.schema, rows.selection
+        self._window_rows, self._own_sizes = window, _sizes(rows, window)
+        self._rows, self.schema, self.selection = rows, rows.stored.schema, rows.selection
         worker = self._worker or Worker()
         self._slices = narrowed(slices, worker_rows(row_count(slices), worker, self.batch_size))
         self._take_rank_slices()
@@ -181,6 +199,11 @@ class StoredReader(Reader):
                 f"the state is for worker {restored.loader.number} of num_workers={restored.loader.total}, "
                 f"and this is worker {share.loader.number} of {share.loader.total}"
             )
+
+
+def _sizes(rows: StoredRows, window: int) -> list[int]:
+    """All that a removal can alter, and that the order depends on."""
+    return [sum(shard.count for shard in rows.shards), window]
 
 
 def _check_ranks(restored: Share, share: Share) -> None:

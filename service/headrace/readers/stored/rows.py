@@ -22,6 +22,7 @@ from headrace.readers.stored.query import (
     TimeRange,
 )
 from headrace.shards.dataset import Dataset
+from headrace.shards.files import RowsRemoved
 from headrace.shards.log.entry import Shard
 from headrace.shards.reader import DatasetReader
 from headrace.shards.row_times import RowTimes
@@ -44,6 +45,7 @@ class RowFilter:
         self.names = [*filter(None, [self.label_mask]), *(self.times.names if time_range else ())]
         self._read_counts: dict[str, int] = {}
         self._null_rows: dict[int, NullRows | None] = {}
+        self._has_warned = False
 
     def cuts(self, shard: Shard) -> bool:
         return self.time_range is not None and self.time_range.cuts(shard) and self.times.are_stored(shard)
@@ -52,7 +54,24 @@ class RowFilter:
         """A reader for `read`, of the named features and of those that the filter needs."""
         return DatasetReader(self._stored, [*names, *self.names])
 
+    def read_remaining(self, reader: DatasetReader, part: ShardSlice) -> Generator[Rows, None, None]:
+        """As `read`, but it comes up short where rows have been removed. It never gives another slice's."""
+        shard, skip, take = part
+        while take > 0:
+            try:
+                with closing(self.read(reader, ShardSlice(shard, skip, take))) as parts:
+                    for batch, rows in parts:
+                        skip, take = skip + len(rows), take - len(rows)
+                        yield batch, rows
+            except RowsRemoved as removal:
+                self._warn_once(removal)
+                if (remaining := removal.remaining) is None:
+                    return
+                # Each row has moved forward by at most so many places, so the last ones may not be ours.
+                shard, take = remaining, take - (shard.count - remaining.count)
+
     def read(self, reader: DatasetReader, part: ShardSlice) -> Generator[Rows, None, None]:
+        """Raises RowsRemoved."""
         shard, skip, take = part
         # Where no row is left out, those to skip need no decoding.
         is_filtered = (self.label_mask or self.cuts(shard)) and skip + take < shard.count
@@ -123,9 +142,19 @@ class RowFilter:
         if unread := [shard for shard in shards if shard.path not in self._read_counts]:
             reader = self.reader([])
             for shard in unread:
-                kept = self.kept_rows(shard, reader.read(shard))
-                self._read_counts[shard.path] = sum(len(rows) for _, rows in kept)
+                self._read_counts[shard.path] = self._count_of(reader, shard)
         return {shard.path: self._read_counts[shard.path] for shard in shards}
+
+    def _count_of(self, reader: DatasetReader, shard: Shard) -> int:
+        try:
+            return sum(len(rows) for _, rows in self.kept_rows(shard, reader.read(shard)))
+        except RowsRemoved as removal:
+            return self._count_of(reader, removal.remaining) if removal.remaining else 0
+
+    def _warn_once(self, removal: RowsRemoved) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("%s, so epochs come up short. Open it again to read all that is left", removal)
 
 
 class ShardSource(NamedTuple):

@@ -10,7 +10,7 @@ from headrace.text import printable
 
 FORMAT = 1
 """What is written, so that the first release can still open a dataset that needs no more."""
-NEWEST_FORMAT = REWIND_FORMAT = 2
+NEWEST_FORMAT = REWIND_FORMAT = CHANGES_FORMAT = 2
 """For a dataset that the first release would misread, or would wrongly extend."""
 
 

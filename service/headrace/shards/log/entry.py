@@ -15,6 +15,7 @@ from headrace.chunked.state import ChunkState
 from headrace.errors import DamagedFile
 from headrace.features.statistics.summary import Statistics
 from headrace.kernels.jit import Ints
+from headrace.shards.log import paths
 from headrace.shards.log.document import Document
 from headrace.sink import EpochSpans
 
@@ -39,6 +40,28 @@ class File(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     crc32: int
     """Of the stored bytes, as zlib computes it."""
 
+    @property
+    def stored_path(self) -> str:
+        """Of the file that holds it."""
+        return self.path
+
+    @property
+    def is_from_change(self) -> bool:
+        return paths.is_from_change(self.stored_path)
+
+
+class Piece(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """Where a change has put a shard. The shard keeps its `path` as its name."""
+
+    file: PublishedPath
+    file_size: int
+    span: tuple[Annotated[int, msgspec.Meta(ge=0)], int] | None
+    """Its bytes in a TFRecord file, or its rows in a Parquet file. None if it has the file to itself."""
+    rewrites: int
+    """How many times compaction has copied it."""
+    described_in: int | None
+    """The change that has its statistics, if its entry's do not hold."""
+
 
 class Shard(File, frozen=True, kw_only=True, omit_defaults=True):
     features_version: int
@@ -52,6 +75,24 @@ class Shard(File, frozen=True, kw_only=True, omit_defaults=True):
     """Under `time`, the rows whose own is null or absurd."""
     fallback_times: bytes = b""
     """Kafka's times for those rows, which the shard may not hold. Summaries leave them out."""
+    piece: Piece | None = None
+
+    @property
+    def stored_path(self) -> str:
+        return self.piece.file if self.piece else self.path
+
+    @property
+    def span(self) -> range | None:
+        """Its place in a merged file."""
+        return range(*self.piece.span) if self.piece and self.piece.span else None
+
+    @property
+    def described_in(self) -> int | None:
+        return self.piece.described_in if self.piece else None
+
+    @property
+    def has_statistics(self) -> bool:
+        return self.statistics != NO_STATISTICS
 
     def outline(self) -> Self:
         return msgspec.structs.replace(self, statistics=NO_STATISTICS, fallback_times=b"")

@@ -57,6 +57,22 @@ class PartitionLog:
         scratch = paths.new_staged(self.partition, entry.seq)
         return create_document(self._store, paths.entry(self.partition, entry.seq), entry, scratch)
 
+    def publish(self, entry: Entry) -> bool:
+        """Anyone may, whoever wrote the entry. False if the log has gone on, and so has published it."""
+        if self.has(entry.seq + 1):
+            return False
+        self._store.sync([paths.entry(self.partition, entry.seq)])
+        staged = paths.staged_seqs(self._store.files(paths.staging_folder(self.partition)))
+        for file in entry.files:
+            # A listing can come back empty by mistake, and the next commit would then delete the file.
+            if staged.pop(file.staged, None) is not None or self._store.exists(file.staged):
+                self._store.move(file.staged, file.path)
+        self._store.sync(file.path for file in entry.files)
+        for path, seq in staged.items():
+            if seq <= entry.seq:  # No entry can name it any more. A later one may be a live writer's.
+                self._store.delete(path)
+        return True
+
     def parts(self, spans: Iterable[range]) -> Iterator[Entry | Summary]:
         """Cover blocks with as few files as there are summaries for."""
         for block in spans:

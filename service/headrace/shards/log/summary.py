@@ -40,6 +40,14 @@ class Summary(Document, frozen=True, kw_only=True):
     def records(self) -> int:
         return sum(shard.count for shard in self.shards)
 
+    def through(self, seq: int) -> Self:
+        """Without the files of later entries. Its offsets and counts stay those of all its entries."""
+        if seq >= self.last_seq:
+            return self
+        shards = tuple(each for each in self.shards if each.seq <= seq)
+        letters = tuple(each for each in self.dead_letters if each.seq <= seq)
+        return replace(self, last_seq=seq, shards=shards, dead_letters=letters)
+
     @classmethod
     def of(cls, entry: Entry) -> Self:
         """Statistics are left out."""

@@ -85,6 +85,12 @@ class FeaturesFile(Document, frozen=True, kw_only=True, dict=True):
         return "rows" in self.settings
 
     @property
+    def inputs(self) -> list[str]:
+        """The names of the datasets that a join reads."""
+        others = (name for key in ("labels", "lookups") for name in self.settings.get(key, ()))
+        return [self.settings["rows"], *others] if self.is_join else []
+
+    @property
     def steps(self) -> dict[str, Any]:
         """The settings that change a row's values or time, or which rows there are, and not its features."""
         features = self.settings.get("features", {})

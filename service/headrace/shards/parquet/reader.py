@@ -1,13 +1,16 @@
 """Reads Parquet shards back into the batches that were written, a row group at a time."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from cachetools import LRUCache
 
 from headrace.config import Compression
 from headrace.errors import DamagedFile
@@ -20,6 +23,8 @@ from headrace.text import printable
 
 # Columns that lie this close are read together, since each read may be a request to an object store.
 _LARGEST_GAP_BYTES = 256 * 1024
+_MERGED_FILES_KEPT = 16
+_SHARED_GROUPS_BYTES = 64 * 2**20
 
 
 class ParquetReader:
@@ -27,17 +32,48 @@ class ParquetReader:
 
     def __init__(self, stored: FeatureSet, wanted: FeatureSet, compression: Compression) -> None:
         self._importer = ArrowImporter(stored, wanted)
+        self._merged_files: LRUCache[str, _RowGroups] = LRUCache(_MERGED_FILES_KEPT)
+        self._shared_groups: LRUCache[tuple[str, int], Batch] = LRUCache(_SHARED_GROUPS_BYTES, _memory_bytes)
 
-    def read(self, file: BinaryIO, name: str, skip: int = 0) -> Generator[Batch, None, None]:
+    def read(
+        self, file: BinaryIO, name: str, skip: int = 0, span: range | None = None
+    ) -> Generator[Batch, None, None]:
         with _damage_of(name):
-            groups = _RowGroups(file)
-            if not groups.schema.equals(self._importer.schema):
-                raise ValueError("its columns are not the dataset's features")
-            for index, rows in enumerate(groups.row_counts):
-                if skip < rows:
-                    batch = self._importer.convert(groups.read(index, self._importer.columns), rows)
-                    yield gather([(batch, np.arange(skip, rows))]) if skip else batch
-                skip = max(0, skip - rows)
+            groups = self._merged_files.get(name) or self._open(file)
+            if span is not None:
+                self._merged_files[name] = groups
+            wanted = (range(groups.edges[-1]) if span is None else span)[skip:]
+            index = bisect_right(groups.edges, wanted.start) - 1
+            while wanted and index + 1 < len(groups.edges):
+                first, end = groups.edges[index : index + 2]
+                rows, wanted = wanted[: end - wanted.start], wanted[end - wanted.start :]
+                is_shared = span is not None and not (span.start <= first and end <= span.stop)
+                batch = self._shared_group(groups, name, index) if is_shared else self._group(groups, index)
+                index += 1
+                is_whole = len(rows) == len(batch)
+                yield batch if is_whole else gather([(batch, np.arange(rows.start, rows.stop) - first)])
+
+    def _open(self, file: BinaryIO) -> "_RowGroups":
+        groups = _RowGroups(file)
+        if not groups.schema.equals(self._importer.schema):
+            raise ValueError("its columns are not the dataset's features")
+        return groups
+
+    def _group(self, groups: "_RowGroups", index: int) -> Batch:
+        rows = groups.edges[index + 1] - groups.edges[index]
+        return self._importer.convert(groups.read(index, self._importer.columns), rows)
+
+    def _shared_group(self, groups: "_RowGroups", name: str, index: int) -> Batch:
+        """It holds rows of other pieces too."""
+        if (batch := self._shared_groups.get((name, index))) is None:
+            batch = self._group(groups, index)
+            if _memory_bytes(batch) <= _SHARED_GROUPS_BYTES:
+                self._shared_groups[name, index] = batch
+        return batch
+
+
+def _memory_bytes(batch: Batch) -> int:
+    return batch.arena.nbytes + len(batch.heap)
 
 
 def count_rows(file: BinaryIO, name: str) -> int:
@@ -45,7 +81,7 @@ def count_rows(file: BinaryIO, name: str) -> int:
     with _damage_of(name):
         groups = _RowGroups(file)
         columns = dict(enumerate(groups.schema.names))
-        return sum(len(groups.read(index, columns)) for index in range(len(groups.row_counts)))
+        return sum(len(groups.read(index, columns)) for index in range(len(groups.edges) - 1))
 
 
 class _RowGroups:
@@ -56,7 +92,8 @@ class _RowGroups:
         self._parquet = pq.ParquetFile(self._source, metadata=self._metadata, pre_buffer=False)
         self.schema = self._parquet.schema_arrow
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
-        self.row_counts: list[int] = [group.num_rows for group in groups]
+        self.edges: list[int] = [0, *accumulate(group.num_rows for group in groups)]
+        """The first row of each group, and then the number of rows."""
 
     def read(self, index: int, names_by_column: dict[int, str]) -> Any:
         group = self._metadata.row_group(index)

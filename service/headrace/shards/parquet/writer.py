@@ -25,6 +25,8 @@ from headrace.shards.parquet.encoder import FileEncoder, writer_options
 
 ROW_GROUP_BYTES = 4 * MIB
 """Once decoded. A reader decodes a row group at once, and one that shuffles has many files open."""
+PIECES_GROUP_BYTES = MIB
+"""The same for small pieces of a merged file. A reader that shuffles them may decode a row group for each."""
 HELD_ROWS_BYTES = 32 * MIB
 """The memory for the rows that a topic's open shards hold back."""
 FOOTERS_BYTES = 32 * MIB
@@ -108,7 +110,7 @@ class ParquetStream:
         self._spilled: ScratchFile | None = None
         self._group_bytes = 0
         """Of the rows that are held or spilled."""
-        self._held_bytes = self._footer_bytes = 0
+        self._held_bytes = self._footer_bytes = self._rows = 0
         self._file: FileEncoder | None = None
         self._failure: HeadraceError | None = None
 
@@ -129,6 +131,7 @@ class ParquetStream:
             memory_bytes = size_bytes + _ARRAY_BYTES * rows.num_columns
             self._encoding = encoding
             self._held.append(rows)
+            self._rows += len(rows)
             self._group_bytes += size_bytes
             self._held_bytes += memory_bytes
             self._budget.held_bytes += memory_bytes
@@ -136,6 +139,12 @@ class ParquetStream:
             if self._group_bytes >= ROW_GROUP_BYTES:
                 self._write_row_groups()
             self._budget.make_room()
+
+    def end_piece(self) -> int:
+        with self._budget.lock:
+            if self._group_bytes >= PIECES_GROUP_BYTES:
+                self._write_row_groups()
+            return self._rows
 
     def spill(self) -> None:
         """Another stream's write may cause this, so a failure waits for this stream's own next call."""

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +11,7 @@ from headrace.errors import AccessDenied, ConfigError, Outage
 from headrace.text import printable
 
 _DENIED_ERRNOS = (errno.EACCES, errno.EPERM, errno.EROFS)
+_MOVE_TRIES = 3
 
 
 @contextmanager
@@ -48,6 +49,11 @@ class LocalStore:
     def open(self, path: str) -> BinaryIO:
         with disk_errors(self._root / path, FileNotFoundError):
             return (self._root / path).open("rb")
+
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        with self.open(path) as file, disk_errors(self._root / path):
+            file.seek(start)
+            return file.read(stop - start)
 
     def files(self, folder: str) -> list[str]:
         found = []
@@ -91,12 +97,16 @@ class LocalStore:
 
     def move(self, source: str, target: str) -> None:
         with disk_errors(self._root / target):
-            (self._root / target).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                (self._root / source).rename(self._root / target)
-            except FileNotFoundError:
-                if self.exists(source):  # Then it was the target's folder that vanished.
-                    raise
+            for tries_left in reversed(range(_MOVE_TRIES)):
+                try:
+                    (self._root / target).parent.mkdir(parents=True, exist_ok=True)
+                    (self._root / source).rename(self._root / target)
+                except FileNotFoundError:
+                    if self.exists(source):  # Then it was the target's folder that vanished.
+                        if tries_left:
+                            continue
+                        raise
+                return
 
     def sync(self, paths: Iterable[str]) -> None:
         """Every folder up to the root is synced, since whoever made one may have died before doing so."""
@@ -110,6 +120,12 @@ class LocalStore:
     def delete(self, path: str) -> None:
         with disk_errors(self._root / path):
             (self._root / path).unlink(missing_ok=True)
+
+    def remove_empty_folders(self, folders: Iterable[str]) -> None:
+        inner = {each for folder in map(Path, folders) for each in (folder, *folder.parents)}
+        for folder in sorted((each for each in inner if len(each.parts) > 1), reverse=True):
+            with suppress(OSError):
+                (self._root / folder).rmdir()
 
     def close(self) -> None:
         """Nothing is held open."""

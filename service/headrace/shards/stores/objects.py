@@ -64,6 +64,10 @@ class ObjectStore:
     def open(self, path: str) -> BinaryIO:
         return self._open(path, self._size(path))
 
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        starts = range(start, stop, _DOWNLOAD_PIECE_BYTES)
+        return b"".join(self._fetch(path, each, min(each + _DOWNLOAD_PIECE_BYTES, stop)) for each in starts)
+
     @relayed
     def files(self, folder: str) -> list[str]:
         with store_errors(self._options):
@@ -131,6 +135,9 @@ class ObjectStore:
         except Outage as error:
             if not may_have_succeeded(error) or self.exists(path):
                 raise
+
+    def remove_empty_folders(self, folders: Iterable[str]) -> None:
+        """An object store has none."""
 
     def close(self) -> None:
         self._spool.close()

@@ -13,6 +13,8 @@ class Store(Protocol):
 
     location: str
 
+    def __hash__(self) -> int: ...
+
     def exists(self, path: str) -> bool: ...
 
     def read(self, path: str) -> bytes:
@@ -20,6 +22,9 @@ class Store(Protocol):
 
     def open(self, path: str) -> BinaryIO:
         """Open a file that is too long to read whole. It can seek. Raises FileNotFoundError."""
+
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        """Part of a file whose size is known. Raises FileNotFoundError."""
 
     def files(self, folder: str) -> list[str]:
         """The paths of all files under a folder, at any depth, sorted."""
@@ -50,5 +55,8 @@ class Store(Protocol):
 
     def delete(self, path: str) -> None:
         """Delete a file. It is no error if it is already gone."""
+
+    def remove_empty_folders(self, folders: Iterable[str]) -> None:
+        """Those of these that are empty, and then those around them, short of the dataset's own folders."""
 
     def close(self) -> None: ...

@@ -1,12 +1,18 @@
-"""A TFRecord file is compressed whole, as one gzip or zlib stream."""
+"""A TFRecord file is compressed whole, as one gzip or zlib stream.
 
+In a merged file each piece starts a deflate block that refers to nothing before it, and so inflates alone.
+"""
+
+import io
 from collections.abc import Iterator
-from typing import Protocol
+from typing import BinaryIO, Literal, Protocol
 
 from isal import isal_zlib
 
 from headrace.config.service import Compression
 from headrace.errors import ConfigError
+
+StreamCompression = Compression | Literal["deflate"]
 
 SUFFIXES: dict[Compression, str] = {"none": ".tfrecord", "gzip": ".tfrecord.gz", "zlib": ".tfrecord.zz"}
 TENSORFLOW_NAMES: dict[Compression, str] = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
@@ -14,6 +20,9 @@ PIECE_BYTES = 256 * 1024
 
 _GZIP_WRAPPER = 16
 _WINDOW_BITS = {"gzip": isal_zlib.MAX_WBITS + _GZIP_WRAPPER, "zlib": isal_zlib.MAX_WBITS}
+_WINDOW_BITS["deflate"] = -isal_zlib.MAX_WBITS
+_EMPTY_LAST_BLOCK = b"\x03\x00"
+_SPAN_READ_BYTES = 2 * 2**20
 _COMPRESSED_PIECE_BYTES = 64 * 1024
 
 
@@ -33,7 +42,27 @@ def named_compression(compression_type: str | None) -> Compression:
     raise ConfigError(f'compression_type must be "", "GZIP" or "ZLIB", not {compression_type!r}')
 
 
-def decompressed(stream: Readable, compression: Compression) -> Iterator[bytes]:
+def piece_stream(file: BinaryIO, span: range, compression: Compression) -> tuple[Readable, StreamCompression]:
+    """These bytes of a merged file as a stream of their own, and its compression."""
+    if compression == "none":
+        return _Span(file, span, b""), "none"
+    return _Span(file, span, _EMPTY_LAST_BLOCK), "deflate"
+
+
+class _Span:
+    def __init__(self, file: BinaryIO, span: range, ending: bytes) -> None:
+        self._file, self._unread, self._ending, self._buffer = file, span, ending, io.BytesIO()
+
+    def read(self, size: int, /) -> bytes:
+        if (data := self._buffer.read(size)) or not self._unread:
+            return data
+        wanted, self._unread = self._unread[:_SPAN_READ_BYTES], self._unread[_SPAN_READ_BYTES:]
+        self._file.seek(wanted.start)
+        self._buffer = io.BytesIO(self._file.read(len(wanted)) + (b"" if self._unread else self._ending))
+        return self._buffer.read(size)
+
+
+def decompressed(stream: Readable, compression: StreamCompression) -> Iterator[bytes]:
     """A stream's contents in pieces of at most PIECE_BYTES, however far it expands."""
     if compression == "none":
         while piece := stream.read(PIECE_BYTES):
@@ -45,7 +74,7 @@ def decompressed(stream: Readable, compression: Compression) -> Iterator[bytes]:
         raise BrokenStream(f"the data is not valid {compression} ({error})") from error
 
 
-def _inflate(stream: Readable, compression: Compression) -> Iterator[bytes]:
+def _inflate(stream: Readable, compression: StreamCompression) -> Iterator[bytes]:
     pending = b""
     while pending := pending or stream.read(_COMPRESSED_PIECE_BYTES):  # Streams may follow one another.
         inflater = isal_zlib.decompressobj(_WINDOW_BITS[compression])

@@ -46,7 +46,7 @@ from headrace.shards.tfrecord.encoder import (
     slots_by_key,
     stored_keys,
 )
-from headrace.shards.tfrecord.scan import scan
+from headrace.shards.tfrecord.scan import scan_shard
 from headrace.text import printable
 
 # Columns of the key table. The slots are NO_SLOT for what is not wanted.
@@ -73,8 +73,10 @@ class TFRecordReader:
         # A null takes no room in a record, so a block of them can decode to far more than its size.
         self._max_rows = 1 + _BLOCK_BYTES // max(1, int(self._layout.levels[ROWS, ITEM_BYTES]))
 
-    def read(self, file: BinaryIO, name: str, skip: int = 0) -> Generator[Batch, None, None]:
-        for block in scan(file, name, self._compression, _BLOCK_BYTES):
+    def read(
+        self, file: BinaryIO, name: str, skip: int = 0, span: range | None = None
+    ) -> Generator[Batch, None, None]:
+        for block in scan_shard(file, span, name, self._compression, _BLOCK_BYTES):
             for first in range(skip, len(block), self._max_rows):
                 bounds = block.bounds[first : first + self._max_rows + 1]
                 if (batch := self._decode(block.data, bounds)) is None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +13,14 @@ from headrace.errors import DamagedFile, HeadraceError
 from headrace.kernels.crc32c import CRC_BYTES, HEADER_BYTES, LENGTH_BYTES, masked_crc
 from headrace.kernels.jit import Bytes, Ints, as_bytes, kernel
 from headrace.kernels.memory import load
-from headrace.shards.tfrecord.compression import PIECE_BYTES, BrokenStream, Readable, decompressed
+from headrace.shards.tfrecord.compression import (
+    PIECE_BYTES,
+    BrokenStream,
+    Readable,
+    StreamCompression,
+    decompressed,
+    piece_stream,
+)
 from headrace.text import byte_size, printable
 
 FRAME_BYTES = HEADER_BYTES + CRC_BYTES
@@ -54,7 +61,7 @@ class MissingFile(UnreadableFile, FileNotFoundError):
 
 @dataclass(frozen=True)
 class Block:
-    """One or more valid records. Record i is framed by data[bounds[i] : bounds[i + 1]]."""
+    """Valid records. Record i is framed by data[bounds[i] : bounds[i + 1]]."""
 
     data: bytes
     bounds: Ints
@@ -62,6 +69,15 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
+
+    @property
+    def framed(self) -> memoryview:
+        """The records as a file holds them."""
+        return memoryview(self.data)[self.bounds[0] : self.bounds[-1]]
+
+    def split(self, count: int) -> tuple["Block", "Block"]:
+        """So many records, and the rest. Either may be empty."""
+        return replace(self, bounds=self.bounds[: count + 1]), replace(self, bounds=self.bounds[count:])
 
     def offsets(self) -> Ints:
         """Where each record's header lies in the uncompressed file."""
@@ -83,6 +99,16 @@ def scan(
     return _blocks(_StreamWindow(stream, compression, block_bytes), name, 0)
 
 
+def scan_shard(
+    file: BinaryIO, span: range | None, name: str, compression: Compression, block_bytes: int = 0
+) -> Iterator[Block]:
+    """As `scan`, of a whole file or of the piece at these bytes of a merged one."""
+    if span is None:
+        return scan(file, name, compression, block_bytes)
+    window = _StreamWindow(*piece_stream(file, span, compression), block_bytes)
+    return _blocks(window, name, 0)
+
+
 def scan_file(path: str, compression: Compression, offset: int = 0) -> Generator[Block, None, None]:
     """Scan a local file, from the record at this uncompressed offset."""
     try:
@@ -97,7 +123,7 @@ def scan_file(path: str, compression: Compression, offset: int = 0) -> Generator
 
 
 class _StreamWindow:
-    def __init__(self, stream: Readable, compression: Compression, block_bytes: int = 0) -> None:
+    def __init__(self, stream: Readable, compression: StreamCompression, block_bytes: int = 0) -> None:
         self._pieces, self._block_bytes = decompressed(stream, compression), block_bytes
         self._data, self._offset = b"", 0
 

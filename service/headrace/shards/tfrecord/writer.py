@@ -35,13 +35,20 @@ class TFRecordStream:
     is_full = False
 
     def __init__(self, append: Callable[[Buffer], None]) -> None:
-        self._append = append
+        self._append, self._stored_bytes = append, 0
 
     def write(self, data: Buffer) -> None:
-        self._append(data)
+        self._store(data)
+
+    def end_piece(self) -> int:
+        return self._stored_bytes
 
     def finish(self) -> None: ...
     def abandon(self) -> None: ...
+
+    def _store(self, data: Buffer) -> None:
+        self._append(data)
+        self._stored_bytes += len(data)
 
 
 class TFRecordFormat:
@@ -99,6 +106,10 @@ class Deflater(TFRecordStream):
         self._size += len(data)
         self._emit(self._compressors.lend(self).compress(data))
 
+    def end_piece(self) -> int:
+        self._emit(self._compressors.lend(self).flush(isal_zlib.Z_FULL_FLUSH))
+        return super().end_piece()
+
     def finish(self) -> None:
         last_block = self._compressors.lend(self).flush()
         self.abandon()
@@ -122,4 +133,4 @@ class Deflater(TFRecordStream):
             raise self._failure
         data, self._header = self._header + data, b""
         if data:
-            self._append(data)
+            self._store(data)

@@ -97,21 +97,10 @@ class Committer:
         return PartitionLog(self._store, 0).has(0) or bool(logged_partitions(self._store))
 
     def _publish(self, entry: Entry) -> bool:
-        """Publish an entry, whoever wrote it. False if the log has gone on, and so has published it."""
-        if self._log.has(entry.seq + 1):
-            return False
-        self._store.sync([paths.entry(self._partition, entry.seq)])
-        staged = paths.staged_seqs(self._store.files(paths.staging_folder(self._partition)))
-        for file in entry.files:
-            # A listing can come back empty by mistake, and the next commit would then delete the file.
-            if staged.pop(file.staged, None) is not None or self._store.exists(file.staged):
-                self._store.move(file.staged, file.path)
-        self._store.sync(file.path for file in entry.files)
-        for path, seq in staged.items():
-            if seq <= entry.seq:  # No entry can name it any more. A later one may be a live writer's.
-                self._store.delete(path)
-        self._summarise(entry.seq)
-        return True
+        """False if the log has gone on."""
+        if is_newest := self._log.publish(entry):
+            self._summarise(entry.seq)
+        return is_newest
 
     def committed_offset(self) -> int | None:
         """How far the log's files are in place, whoever wrote them. It only reads."""

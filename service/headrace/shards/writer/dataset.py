@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from headrace.config import JoinConfig, OutputConfig, TopicConfig
+from headrace.config import Compression, FileFormat, JoinConfig, OutputConfig, TopicConfig
 from headrace.errors import ConfigError
 from headrace.features.batch import Decoded
 from headrace.features.feature import ReaderSchema
@@ -24,7 +24,7 @@ from headrace.sink import StartOffsets
 from headrace.text import byte_size
 
 # Publishing copies an object in one request, which S3 allows up to 5 GiB. A range may pass its size a little.
-_MAX_OBJECT_ROLL_BYTES = 4 * 2**30
+MAX_OBJECT_BYTES = 4 * 2**30
 # A dataset with no times never records any, so it is searched at every start.
 _PARTITIONS_FOR_UNITS, _ENTRIES_FOR_UNITS = 4, 25
 
@@ -43,13 +43,11 @@ class DatasetWriter:
     ) -> None:
         self.location = output.dataset_location(topic)
         self._store = store or open_store(self.location, output.options, output.spool_dir)
-        if self._store.local_path("") is None and output.roll.size > _MAX_OBJECT_ROLL_BYTES:
-            raise ConfigError(
-                f"output.roll.size: an object store takes up to {byte_size(_MAX_OBJECT_ROLL_BYTES)}"
-            )
+        if self._store.local_path("") is None and output.roll.size > MAX_OBJECT_BYTES:
+            raise ConfigError(f"output.roll.size: an object store takes up to {byte_size(MAX_OBJECT_BYTES)}")
         self._config, self._group, self._roll, self._clock = config, group, output.roll, clock
         self._versions = SchemaVersions(self._store, topic, config, output)
-        self._encoder = ShardEncoder(_shard_format(output, topic), config)
+        self._encoder = ShardEncoder(shard_format(output.format, output.compression, topic), config)
         self._committers: dict[int, Committer] = {}
 
     @property
@@ -107,6 +105,9 @@ class DatasetWriter:
         position = RangePosition(
             fence.partition, fence.seq, fence.seq + 1, fence.next_offset, fence.chunk_state
         )
+        return self.begin_at(position)
+
+    def begin_at(self, position: RangePosition) -> PendingRange:
         return PendingRange(self._store, self._encoder, self._roll, self._clock, position)
 
     def close(self) -> None:
@@ -120,9 +121,9 @@ class DatasetWriter:
         return {each for shard in shards for each in shard.schema_ids}
 
 
-def _shard_format(output: OutputConfig, topic: str) -> ShardFormat[Any]:
-    if output.format == "tfrecord":
-        return TFRecordFormat(output.compression)
+def shard_format(format: FileFormat, compression: Compression, topic: str) -> ShardFormat[Any]:
+    if format == "tfrecord":
+        return TFRecordFormat(compression)
     from headrace.shards.parquet.writer import ParquetFormat  # pyarrow is loaded only where it is used.
 
-    return ParquetFormat(output.compression, topic)
+    return ParquetFormat(compression, topic)

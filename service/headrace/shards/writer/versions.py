@@ -116,14 +116,10 @@ class SchemaVersions:
                 self._reread()
 
     def raise_format(self, format: int) -> None:
-        """Add a version that releases which know only earlier formats refuse to open."""
         with self._lock:
             self._reread()
-            while (newest := self._history.versions[-1]).format < format:
-                raised = msgspec.structs.replace(newest, number=self._history.next_number, format=format)
-                create_document(self._store, paths.features_file(raised.number), raised, _scratch())
-                self._reread()
-            self._store.sync([paths.features_file(newest.number)])
+            raise_format(self._store, format)
+            self._reread()
 
     @property
     def _choice(self) -> VersionChoice:
@@ -151,6 +147,14 @@ class SchemaVersions:
                 "Give all replicas the same config, and start again"
             )
         self._history = history
+
+
+def raise_format(store: Store, format: int) -> None:
+    """Add a version that releases which know only earlier formats refuse to open."""
+    while (newest := (history := History.read(store)).versions[-1]).format < format:
+        raised = msgspec.structs.replace(newest, number=history.next_number, format=format)
+        create_document(store, paths.features_file(raised.number), raised, _scratch())
+    store.sync([paths.features_file(newest.number)])
 
 
 def _untyped(version: FeaturesFile) -> FeaturesFile:

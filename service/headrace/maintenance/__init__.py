@@ -1,0 +1,1 @@
+"""Changes to committed datasets: compaction, retention, erasure and replay."""
