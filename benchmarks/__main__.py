@@ -22,6 +22,7 @@ NAMES = [
     "row_steps",
     "joins",
     "vocabulary",
+    "changes",
 ]
 
 

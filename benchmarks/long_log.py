@@ -18,6 +18,8 @@ from benchmarks.report import print_goal, print_table
 from benchmarks.stage import Stage, Topic
 from benchmarks.workloads import car_sensor
 from headrace.config import load_config
+from headrace.maintenance.commit import Changer
+from headrace.maintenance.retain import Retention
 from headrace.shards.dataset import Dataset
 from headrace.shards.log import paths
 from headrace.shards.log.document import Document
@@ -45,6 +47,11 @@ def run(stage: Stage, scale: float, rounds: int) -> None:
             "Its recovery alone, with the group's offsets deleted": compare(_recover),
             "A reader listing every shard": compare(_list_shards),
         }
+        for config in configs.values():
+            changer = Changer(LocalStore(config.parent / topic.name))
+            Retention(retain_ms=1).apply(changer)
+            changer.tidy()
+        results["The same, once `retain` has removed them"] = compare(_list_shards)
     print("\n### A long log\n")
     header = ["", *(f"{entries:,} entries" for entries in lengths.values()), "Long ÷ short"]
     print_table(header, (_row(step, result) for step, result in results.items()))

@@ -9,9 +9,10 @@ from headrace.features.feature import _NOT_STORED, Feature, LogicalType
 from headrace.features.statistics.kernel import BINS
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.dataset import Dataset
+from headrace.shards.log.change import Change, ChangesSummary, Totals
 from headrace.shards.log.dead_letter import DeadLetter
 from headrace.shards.log.document import FORMAT
-from headrace.shards.log.entry import DeadLetterFile, Entry, File, Shard
+from headrace.shards.log.entry import DeadLetterFile, Entry, File, Piece, Shard
 from headrace.shards.log.summary import WIDTHS, Summary
 from headrace.shards.log.versions import Begun, FeaturesFile, TimeTypes
 from headrace.shards.parquet.checksums import BLOCK_BYTES
@@ -41,6 +42,10 @@ FIELDS = {
     "A dead-letter file of an entry": set(DeadLetterFile.__struct_fields__) - set(File.__struct_fields__),
     "Dead letters": set(DeadLetter.__struct_fields__),
     "Summaries": set(Summary.__struct_fields__),
+    "A change": set(Change.__struct_fields__),
+    "A piece": set(Piece.__struct_fields__),
+    "Totals": set(Totals.__struct_fields__),
+    "The summary of changes": set(ChangesSummary.__struct_fields__),
     "Statistics": set(Statistics().to_json()),
     "Features files": set(FeaturesFile.__struct_fields__),
     "A feature": {field.name for field in dataclasses.fields(Feature)} - _NOT_STORED.keys(),

@@ -14,9 +14,11 @@ from tests.servers.registry import FaultyRegistry
 from tests.servers.seaweed import SeaweedS3
 
 DEFAULT_PROTOCOLS = {"disk": "classic", "s3": "consumer"}
+# By whether commands change the datasets meanwhile. Each of them, and each pass, reads all of a dataset.
+MESSAGES, FAULTS = {False: 5_000_000, True: 500_000}, {False: 112, True: 28}
 
 
-def run_on(kind, options):
+def run_on(kind, options, with_changes):
     folder, started = Path(tempfile.mkdtemp(prefix="headrace-chaos-")), time.monotonic()
     protocol = options.protocol or DEFAULT_PROTOCOLS[kind]
     with ExitStack() as servers:
@@ -26,14 +28,15 @@ def run_on(kind, options):
         store = Disk(folder) if kind == "disk" else Bucket(folder, servers.enter_context(SeaweedS3()))
         store.output |= {"format": options.format}
         print(f"On {store.name}, under group.protocol={protocol}, in {folder}", flush=True)
-        count, joined, faults, losses, conflicts = run_trial(
+        count, joined, faults, losses, conflicts, commands = run_trial(
             kafka,
             registry,
             store,
             folder,
             protocol=protocol,
-            records=options.messages,
-            faults=options.faults,
+            records=options.messages or MESSAGES[with_changes],
+            faults=options.faults or FAULTS[with_changes],
+            with_changes=with_changes,
             seed=options.seed,
             on_fault=lambda fault: print(f"{time.monotonic() - started:6.0f} s  {fault}", flush=True),
         )
@@ -46,7 +49,11 @@ def run_on(kind, options):
         f"negative and {joined.wrong} wrong, of {joined.rows:,} rows in {joined.shards:,} shards, "
         f"with {joined.positives:,} positives.\n"
         f"{faults.total()} faults: {', '.join(f'{times} {fault}' for fault, times in faults.items())}.\n"
-        f"Replicas lost their partitions {losses} times, and the log refused {conflicts} commits.\n",
+        f"Replicas lost their partitions {losses} times, and the log refused {conflicts} commits.\n"
+        + (
+            f"Beside them: {', '.join(f'{n} {name}' for name, n in sorted(commands.items()))}.\n"
+            * with_changes
+        ),
         flush=True,
     )
 
@@ -58,12 +65,18 @@ def main():
         "--protocol", choices=PROTOCOLS, help="by default, classic on disk and consumer on S3"
     )
     parser.add_argument("--format", choices=["tfrecord", "parquet"], default="tfrecord")
-    parser.add_argument("--messages", type=int, default=5_000_000)
-    parser.add_argument("--faults", type=int, default=112)
+    parser.add_argument(
+        "--changes",
+        action=argparse.BooleanOptionalAction,
+        help="compact, retain, erase and replay; by default, with and without",
+    )
+    parser.add_argument("--messages", type=int)
+    parser.add_argument("--faults", type=int)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    for kind in [options.store] if options.store else DEFAULT_PROTOCOLS:
-        run_on(kind, options)
+    for with_changes in (True, False) if options.changes is None else [options.changes]:
+        for kind in [options.store] if options.store else DEFAULT_PROTOCOLS:
+            run_on(kind, options, with_changes)
 
 
 if __name__ == "__main__":

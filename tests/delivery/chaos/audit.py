@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import subprocess
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 
 import headrace
 from headrace.shards.dataset import Dataset
+from tests.delivery.chaos.commands import RETAIN_SECONDS, is_replayable
 from tests.delivery.chaos.feed import SOURCE, is_bad, is_tombstone
 from tests.delivery.chaos.labels import NULLABLE
 from tests.features.statistics.oracle import assert_describes
@@ -40,13 +42,57 @@ class JoinCount(NamedTuple):
     """Rows with any value that differs from what was sent, false negatives included."""
 
 
-def audit(store, topic, sent, source):
+def open_dataset(store, name):
+    return Dataset(*_place(store, name).values())
+
+
+def _read_topic(store, topic, source):
+    """Its shards, their columns, and the numbers of its dead letters."""
     files = [store.fetch(path) for path in sorted(store.visible(topic))]
     shards = [file for file in files if {".tfrecord", ".parquet"} & set(file.suffixes)]
     columns = _read_columns(shards, {"id": np.int64} | {name: each.dtype for name, each in source.items()})
     letters = [line for file in files if file.suffix == ".jsonl" for line in file.read_text().splitlines()]
-    bad = np.array([int(base64.b64decode(json.loads(line)["key"])) for line in letters], np.int64)
+    return (
+        shards,
+        columns,
+        np.array([int(base64.b64decode(json.loads(line)["key"])) for line in letters], np.int64),
+    )
 
+
+def audit_changed(store, topic, labels, erased, source):
+    """Each message is there once, or was erased, or is past its age. The log has counted those that are gone.
+
+    Return the count, and the ids that the join may lack: the erased, and letters that expired unreplayed.
+    """
+    for name in (topic, labels.join_name):  # A replica that stops in a change leaves it to the next.
+        _run(store, "compact", name)
+    cutoff_ms = (time.time() - RETAIN_SECONDS) * 1000
+    shards, columns, bad = _read_topic(store, topic, source)
+    numbers, times_ms = np.arange(len(labels.times_ms)), np.frombuffer(labels.times_ms, np.int64)
+    is_erased, is_old = np.isin(numbers, erased), times_ms < cutoff_ms
+    rows, letters = (np.bincount(each, minlength=len(numbers)) for each in (columns["id"], bad))
+    is_good = ~(is_bad(numbers) | is_tombstone(numbers))
+    surplus = np.concatenate([rows - (is_good & ~is_erased), letters - is_bad(numbers)])
+    lost, doubled = int(((surplus < 0) & ~np.tile(is_old, 2)).sum()), int(surplus[surplus > 0].sum())
+    differs = [columns[name] != values[columns["id"] % len(values)] for name, values in source.items()]
+    wrong, tombstones = int(np.any(differs, axis=0).sum()), int(is_tombstone(numbers).sum())
+    count = Count(len(columns["id"]), len(bad), tombstones, len(shards), lost, doubled, wrong)
+    assert (lost, doubled, wrong) == (0, 0, 0), count
+    _verify(store, topic, count.records)
+
+    totals = open_dataset(store, topic).totals
+    assert min(totals.replayed_rows, sum(totals.erased.rows.values()), sum(totals.expired.rows.values())) > 0
+    joined = np.concatenate(
+        [each["id"] for each in headrace.read_shards(**_place(store, labels.join_name), features=["id"])]
+    )
+    unjoined = numbers[is_replayable(numbers) & ~is_erased & ~np.isin(numbers, joined)]
+    assert len(unjoined) == is_replayable(numbers).sum() - totals.replayed_rows
+    assert totals.expired.dead_letters == len(unjoined) + is_bad(numbers).sum() - len(bad)
+    return count, np.union1d(erased, unjoined)
+
+
+def audit(store, topic, sent, source):
+    shards, columns, bad = _read_topic(store, topic, source)
     numbers = np.arange(sent)
     surplus = np.concatenate(
         [
@@ -60,7 +106,7 @@ def audit(store, topic, sent, source):
     count = Count(len(columns["id"]), len(bad), tombstones, len(shards), lost, doubled, wrong)
     assert (lost, doubled, wrong) == (0, 0, 0), count
 
-    location, options = f"{store.output['path']}/{topic}", store.output.get("options")
+    location, options = _place(store, topic).values()
     summaries = Dataset(location, options).partitions.values()
     assert sum(each.skipped.get("tombstones", 0) for each in summaries) == count.tombstones
     statistics = headrace.statistics(location, options=options)
@@ -70,7 +116,7 @@ def audit(store, topic, sent, source):
     return count
 
 
-def audit_join(store, labels, source):
+def audit_join(store, labels, source, absent=()):
     """Every good message is there once, with its own values, its labels and its owner's latest change."""
     shards = [store.fetch(path) for path in sorted(store.visible(labels.join_name))]
     numbers = np.arange(len(labels.times_ms))
@@ -78,7 +124,9 @@ def audit_join(store, labels, source):
     columns = _read_columns(shards, dtypes | {name: each.dtype for name, each in source.items()})
     ids = columns["id"]
     expected = labels.expected(ids) | {name: values[ids % len(values)] for name, values in source.items()}
-    surplus = np.bincount(ids, minlength=len(numbers)) - ~(is_bad(numbers) | is_tombstone(numbers))
+    surplus = np.bincount(ids, minlength=len(numbers)) - ~(
+        is_bad(numbers) | is_tombstone(numbers) | np.isin(numbers, absent)
+    )
     count = JoinCount(
         rows=len(ids),
         positives=int(columns[labels.topic].sum()),
@@ -95,7 +143,7 @@ def audit_join(store, labels, source):
 
 def audit_added_fields(store, topic, versions):
     """Each schema's own field has a value in just the rows of that schema."""
-    location, options = f"{store.output['path']}/{topic}", store.output.get("options")
+    location, options = _place(store, topic).values()
     batches = headrace.read_shards(location, options=options, features=["id", "added_*"], batch_size=50_000)
     for batch in batches:
         ids = batch["id"]
@@ -117,11 +165,19 @@ def source_columns():
     }
 
 
+def _place(store, name):
+    return {"dataset": f"{store.output['path']}/{name}", "options": store.output.get("options")}
+
+
+def _run(store, command, name):
+    arguments = [HEADRACE, command, _place(store, name)["dataset"]]
+    done = subprocess.run(arguments, env=os.environ | store.environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def _verify(store, name, records):
-    command = [HEADRACE, "verify", f"{store.output['path']}/{name}"]
-    verified = subprocess.run(command, env=os.environ | store.environment, capture_output=True, text=True)
-    assert verified.returncode == 0, verified.stdout + verified.stderr
-    assert f"{records:,} records" in verified.stdout
+    assert f"{records:,} records" in _run(store, "verify", name)
 
 
 def _read_columns(shards, dtypes):

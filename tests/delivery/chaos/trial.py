@@ -3,12 +3,22 @@
 import random
 import uuid
 from collections import Counter
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import yaml
 
-from headrace.shards.dataset import Dataset
-from tests.delivery.chaos.audit import Count, JoinCount, audit, audit_added_fields, audit_join, source_columns
+from tests.delivery.chaos.audit import (
+    Count,
+    JoinCount,
+    audit,
+    audit_added_fields,
+    audit_changed,
+    audit_join,
+    open_dataset,
+    source_columns,
+)
+from tests.delivery.chaos.commands import Operator
 from tests.delivery.chaos.faults import ClusterFaults, Faults
 from tests.delivery.chaos.feed import Feed
 from tests.delivery.chaos.fleet import Fleet
@@ -28,6 +38,7 @@ class Outcome(NamedTuple):
     """How often a replica found that the group had given its partitions to another."""
     conflicts: int
     """How often the log refused a replica's commit."""
+    commands: Counter
 
 
 def replicated_cluster():
@@ -48,6 +59,7 @@ def run_trial(
     without=(),
     only=(),
     with_join=True,
+    with_changes=False,
     seed=0,
     on_fault=print,
 ):
@@ -65,13 +77,14 @@ def run_trial(
         "topics": {name: {"evolve": True, "features": {"metadata": ["timestamp"]}}, **topics},
         "joins": joins if with_join else {},
     }
+    operator = Operator(settings, store, folder, name, join, seed) if with_changes else None
     config = folder / "config.yaml"
     config.write_text(yaml.safe_dump(settings))
 
     with Fleet(config, feed) as fleet:
         fault_class = ClusterFaults if isinstance(kafka, KafkaCluster) else Faults
         kinds = fault_class(fleet, feed, kafka, registry, store, rng).kinds
-        with feed:
+        with feed, operator or nullcontext():
             fleet.wait_for_new_messages()
             for number, fault in enumerate(
                 _deal([kind for kind in only or kinds if kind not in without], faults, rng), 1
@@ -84,23 +97,34 @@ def run_trial(
                 # So no commit that met this fault is still under way, which a SIGTERM would rightly report.
                 fleet.wait_for_new_messages()
                 dealt[fault] += 1
-                seen |= store.visible(name).items() | store.visible(join).items()
+                if operator:
+                    operator.assert_running()
+                else:
+                    seen |= store.visible(name).items() | store.visible(join).items()
         fleet.wait_until(lambda: _committed(store, name) >= feed.sent, "the replicas to catch up")
         assert _committed(store, name) == feed.sent, "Kafka holds more messages than were sent"
+        if operator:
+            operator.replay_the_rest()
         if with_join:
-            _wait_for_join(fleet, store, join, sum(each.records for each in _logs(store, name)))
+            _wait_for_join(fleet, store, join, _rows_ever(store, name))
         for replica in fleet.replicas:
             replica.wait_for("Joining group")
             assert replica.terminate() == 0, replica.log[-4000:]
 
-    assert seen <= (store.visible(name) | store.visible(join)).items(), "a visible file changed or went away"
-    source = source_columns()
-    count, joined = audit(store, name, feed.sent, source), None
+    source, joined = source_columns(), None
+    if operator:
+        count, absent = audit_changed(store, name, feed.labels, operator.erased, source)
+    else:
+        assert seen <= (store.visible(name) | store.visible(join)).items(), (
+            "a visible file changed or went away"
+        )
+        count, absent = audit(store, name, feed.sent, source), ()
     audit_added_fields(store, name, feed.versions)
     if with_join:
-        joined = audit_join(store, feed.labels, source)
+        joined = audit_join(store, feed.labels, source, absent)
         audit_added_fields(store, join, feed.versions)
-    return Outcome(count, joined, dealt, fleet.count("Partitions lost"), fleet.count("; recovering"))
+    losses, conflicts = fleet.count("Partitions lost"), fleet.count("; recovering")
+    return Outcome(count, joined, dealt, losses, conflicts, operator.counts if operator else Counter())
 
 
 def _wait_for_join(fleet, store, join, rows):
@@ -119,9 +143,10 @@ def _deal(kinds, count, rng):
     return dealt[:count]
 
 
-def _logs(store, name):
-    return Dataset(f"{store.output['path']}/{name}", store.output.get("options")).partitions.values()
-
-
 def _committed(store, name):
-    return sum(each.next_offset for each in _logs(store, name))
+    return sum(each.next_offset for each in open_dataset(store, name).partitions.values())
+
+
+def _rows_ever(store, name):
+    dataset = open_dataset(store, name)
+    return sum(log.records + dataset.totals.removed_rows(each) for each, log in dataset.partitions.items())
