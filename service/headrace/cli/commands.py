@@ -220,7 +220,12 @@ def verify(dataset: DatasetArg) -> None:
 
     with Console(stderr=True).status("Reading the log") as status:
         result = verify_store(open_store(dataset), lambda so_far: status.update(_verify_totals(so_far)))
-    for line in [*result.problems, f"Sound: {_verify_totals(result)}", *_verify_notes(result)]:
+    for line in [
+        *result.problems,
+        f"Sound: {_verify_totals(result)}",
+        *_change_notes(result),
+        *_verify_notes(result),
+    ]:
         typer.echo(printable(line))
     if result.problems:
         typer.echo(f"Found {counted(len(result.problems), 'problem')}.")
@@ -234,6 +239,18 @@ def _verify_totals(result: "VerifyResult") -> str:
         f"{counted(result.dead_letters, 'dead letter')} ({byte_size(result.size_bytes)}), "
         f"from {counted(result.partitions, 'partition')}"
     )
+
+
+def _change_notes(result: "VerifyResult") -> Iterator[str]:
+    if result.changes:
+        yield f"Changes: {result.changes:,}, which retired {counted(result.retired, 'file')}"
+    if result.totals.replayed_rows:
+        yield f"Replayed: {counted(result.totals.replayed_rows, 'record')}"
+    for title, removed in {"Erased": result.totals.erased, "Past `retain`": result.totals.expired}.items():
+        if (rows := sum(removed.rows.values())) or removed.dead_letters:
+            yield f"{title}: {counted(rows, 'row')} and {counted(removed.dead_letters, 'dead letter')}"
+    if result.is_change_unfinished:
+        yield "The last change is still moving its files. If it was killed, run it again"
 
 
 def _verify_notes(result: "VerifyResult") -> list[str]:

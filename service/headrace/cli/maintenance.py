@@ -125,9 +125,12 @@ def _erased_lines(location: str, result: "Erased", is_dry_run: bool) -> Iterator
     if absent := result.values - result.values_found:
         yield f"  No row has {absent:,} of the {counted(result.values, 'value')}."
     if result.unsearched:
-        cause = "are compressed or in chunks" if result.is_text else "cannot be searched for a number"
-        letters = counted(result.unsearched, "dead letter")
-        yield f"  Not searched: {letters}, since they {cause}. --all-dead-letters removes them."
+        which = (
+            "are compressed or in chunks, and were not searched"
+            if result.is_text
+            else "cannot be searched for a number"
+        )
+        yield f"  Dead letters that {which}: {result.unsearched:,}. --all-dead-letters removes them."
 
 
 def _fail_on(problems: Iterable[str], outcome: str) -> None:
