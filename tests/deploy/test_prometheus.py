@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from headrace.errors import DamagedFile
-from headrace.features.statistics import described
+from headrace.features.statistics import recent
 from headrace.joins.step import StepWriter
 from headrace.monitor import monitor
 from tests.deploy.prometheus import CONFIG_FOLDER, prometheus
@@ -184,7 +184,7 @@ class Story:
 
 @pytest.fixture
 def story(kafka, registry, topic, tmp_path, monkeypatch):
-    monkeypatch.setattr(described, "PERIOD_SECONDS", 0.5)  # Or a failed sensor would take minutes to show.
+    monkeypatch.setattr(recent, "PERIOD_SECONDS", 0.5)  # Or a failed sensor would take minutes to show.
     kafka.create_topic(topic, 2)
     rig, port = Rig(kafka, topic, tmp_path), free_port()
     rig.use_registry(registry)

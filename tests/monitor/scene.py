@@ -68,8 +68,12 @@ class Scene:
             self.topic.progress(0, Progress(self._read, 0, self._read + lag + second * growth))
             self.monitor.turn()
 
-    def bad_message(self, offset, fault):
-        self.topic.bad_messages(BadMessages(Messages.of([b""], offsets=[offset]), [fault]))
+    def bad_message(self, offset, fault, skipped=()):
+        self.topic.bad_messages(BadMessages(Messages.of([b""], offsets=[offset]), [fault]), skipped)
+
+    def lags(self, lags, read):
+        for lag in lags:
+            self.run(1, read=read, lag=lag)
 
     def metric(self, name, **labels):
         return self.monitor.registry.get_sample_value(f"headrace_{name}", labels)

@@ -123,6 +123,10 @@ def test_poor_matches_need_attention(scene, rows, matched, dropped, titles):
     scene.monitor.joins["ctr"].matched(rows, matched)
     scene.monitor.joins["ctr"].committed([], dropped, 0)
     assert list(scene.problems()) == titles
+    scene.monitor.joins["ctr"].matched(2, {"clicks": 1, "owners": 1})
+    scene.now += DAY
+    scene.monitor.joins["ctr"].committed([], {}, 0)
+    assert not scene.problems()
 
 
 def test_dropped_rows_count_as_read_and_not_as_bad(scene):
@@ -141,3 +145,5 @@ def test_rows_without_a_time_are_noted_by_their_share(scene, timeless, titles):
     scene.topic.decoded(decoded(100, timeless=timeless))
     assert scene.metric("time_fallbacks_total", topic="cars") == timeless
     assert list(scene.problems()) == titles
+    scene.now += 5 * MINUTE
+    assert not scene.problems()

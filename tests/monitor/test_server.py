@@ -1,6 +1,8 @@
+import json
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
 
@@ -8,6 +10,8 @@ from headrace.config import HttpConfig
 from headrace.errors import HeadraceError, Outage
 from headrace.monitor.server import serve
 from tests.monitor.scene import Scene, get
+
+BROWSER_CONNECTIONS = 6
 
 
 @pytest.fixture
@@ -57,6 +61,29 @@ def test_routes(url):
     assert get(url + "metrics", Accept="application/openmetrics-text; version=1.0.0")[1].endswith("# EOF\n")
     assert get(url)[1].startswith("<!doctype html>")
     assert get(url + "page.js")[0] == 404
+    assert get(url + "features?dataset=vans")[0] == get(url + "features")[0] == 404
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome", "cause"),
+    [
+        (None, "finished", ""),
+        (HeadraceError("a\nb"), "failed", "a\nb"),
+        (KeyError("Private"), "crashed", "KeyError"),
+    ],
+)
+def test_a_few_listeners_of_each_client_learn_why_the_service_exits(scene, error, outcome, cause):
+    with ExitStack() as cleanup:
+        with suppress(HeadraceError, KeyError), serve(scene.monitor, scene.config.http) as url:
+            streams = []
+            while (stream := cleanup.enter_context(urlopen(url + "exit", timeout=60))).readline():
+                streams.append(stream)
+                assert len(streams) < BROWSER_CONNECTIONS
+            scene.monitor.reached_end()
+            if error:
+                raise error
+        notices = [json.loads(each.read().partition(b"data:")[2]) for each in streams]
+    assert {(each["outcome"], each["cause"]) for each in notices} == {(outcome, cause)}
 
 
 def test_slow_clients_hold_up_neither_the_loop_nor_probes_nor_shutdown(scene):

@@ -49,7 +49,7 @@ class Service:
     """`run` blocks. `stop` and `finish` are safe from any thread, and from a signal handler."""
 
     def __init__(self, config: Config, *, until_end: bool = False, clock: Clock = time) -> None:
-        self.monitor = Monitor(config)
+        self.monitor = Monitor(config, clock.time)
         self.started = threading.Event()
         """Set once `url`, the status page's, is known."""
         self.url = ""
@@ -76,6 +76,8 @@ class Service:
                 work.result()
             elif self._loop is not None and self._loop.member.partitions:
                 raise _left_uncommitted("its partitions")
+            if self._reached_end:
+                self.monitor.reached_end()
         return self._reached_end
 
     def stop(self) -> None:

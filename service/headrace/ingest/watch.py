@@ -196,6 +196,7 @@ class TopicWatch:
         """Why the topic cannot be read any more."""
         self.watermarks: dict[int, Watermarks] = {}
         """Each partition's latest, however old."""
+        self._watermarks_asked_at: dict[int, float] = {}
         self.asked_at = self._unanswered_at = -math.inf
         self._latest: TopicOffsets | None = None
         self._replaced = False
@@ -209,7 +210,11 @@ class TopicWatch:
             )
             return
         self.id, self.watermarks = self.id or found.topic.id, self.watermarks | found.watermarks
+        self._watermarks_asked_at.update(dict.fromkeys(found.watermarks, asked_at))
         self._latest, self.asked_at = found, asked_at
+
+    def watermarks_age_seconds(self, partition: int) -> float:
+        return self._clock.monotonic() - self._watermarks_asked_at.get(partition, -math.inf)
 
     def wait_for_first_survey(self) -> None:
         self._watch.wait_for_first_survey(self)

@@ -160,7 +160,8 @@ class RangeWriter:
     def _next_output(self) -> Output | None:
         self._output, self._written = self._pipeline.next_output(), 0
         if self._output and self._output.bad:
-            self._monitor.bad_messages(self._output.bad)
+            bad, policy = self._output.bad, self._pipeline.policy
+            self._monitor.bad_messages(bad, [each for each in bad.reasons if policy.action(each) == "skip"])
         return self._output
 
     def _make_room(self) -> bool:

@@ -22,7 +22,7 @@ from headrace.monitor.monitor import JoinMonitor
 from headrace.monitor.state import JoinProgress, ShardStatus
 from headrace.retry import Clock
 from headrace.shards.log import paths
-from headrace.shards.log.entry import Entry
+from headrace.shards.log.entry import Entry, unpack_statistics
 from headrace.shards.writer.dataset import DatasetWriter
 from headrace.steps.engine import Connection
 from headrace.text import counted
@@ -227,6 +227,7 @@ class Join:
     def _note_commit(self, entry: Entry) -> None:
         shards = [ShardStatus(each.path, each.count, each.size) for each in entry.shards]
         self._monitor.committed(shards, entry.skipped, entry.dead_letters.count if entry.dead_letters else 0)
+        self._monitor.wrote(unpack_statistics(each.statistics) for each in entry.shards)
         records = counted(entry.records, "record")
         rows = counted(entry.next_offset - entry.first_offset, "row")
         logger.info("%s[%d]: committed %s, from %s", self.name, entry.partition, records, rows)

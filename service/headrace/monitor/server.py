@@ -11,11 +11,13 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from threading import Thread
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from prometheus_client.exposition import choose_encoder
 
 from headrace.config import HttpConfig
 from headrace.errors import HeadraceError
+from headrace.monitor.exit import ExitNotice
 from headrace.monitor.monitor import Monitor
 from headrace.monitor.page import CONTENT_POLICY, PAGE
 
@@ -24,11 +26,13 @@ log = logging.getLogger(__name__)
 _CLIENT_TIMEOUT_SECONDS = 10
 _SHUTDOWN_CHECK_SECONDS = 0.1
 _PLAIN_TEXT = "text/plain; charset=utf-8"
+_JSON = "application/json"
+_EVENT_STREAM = "text/event-stream"
 
 
 @contextmanager
 def serve(monitor: Monitor, config: HttpConfig) -> Iterator[str]:
-    """Serve on a background thread, and yield the status page's URL."""
+    """Serve on a background thread, and yield the status page's URL. Open pages learn how the block ended."""
     try:
         server = _Server(monitor, config)
     except (OSError, UnicodeError) as error:
@@ -38,10 +42,15 @@ def serve(monitor: Monitor, config: HttpConfig) -> Iterator[str]:
         ) from None
     with server:
         Thread(target=server.serve_forever, args=[_SHUTDOWN_CHECK_SECONDS], name="http", daemon=True).start()
+        failure = None
         try:
             log.info("Status page at %s", server.url)
             yield server.url
+        except Exception as error:
+            failure = error
+            raise
         finally:
+            server.exit_notice.send(monitor.exit_notice(failure))
             server.shutdown()
 
 
@@ -53,7 +62,7 @@ class _Server(ThreadingTCPServer):
     request_queue_size = 128
 
     def __init__(self, monitor: Monitor, config: HttpConfig) -> None:
-        self.monitor = monitor
+        self.monitor, self.exit_notice = monitor, ExitNotice()
         found = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)
         self.address_family, *_, address = min(found)  # IPv4, where the host has both.
         super().__init__(address, _Handler)  # type: ignore[arg-type]
@@ -80,7 +89,11 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _CLIENT_TIMEOUT_SECONDS
 
     def do_GET(self) -> None:
-        self.wfile.write(self._send_headers().body)
+        response = self._send_headers()
+        if response.content_type == _EVENT_STREAM:
+            self.server.exit_notice.listen(self.client_address[0], self.wfile.write)
+        else:
+            self.wfile.write(response.body)
 
     def do_HEAD(self) -> None:
         self._send_headers()
@@ -95,7 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
         response = self._response()
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)
-        self.send_header("Content-Length", str(len(response.body)))
+        if response.content_type != _EVENT_STREAM:
+            self.send_header("Content-Length", str(len(response.body)))
         self.send_header("Cache-Control", "no-store")
         self.send_header("Content-Security-Policy", CONTENT_POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
@@ -104,7 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _response(self) -> _Response:
         monitor, accepted = self.server.monitor, self.headers.get("Accept", "")
-        match self.path.partition("?")[0]:
+        path, _, query = self.path.partition("?")
+        match path:
             case "/metrics":
                 encode, content_type = choose_encoder(accepted)
                 return _Response(HTTPStatus.OK, content_type, encode(monitor.registry))
@@ -112,7 +127,15 @@ class _Handler(BaseHTTPRequestHandler):
                 return _probe(monitor.why_not_live())
             case "/readyz":
                 return _probe(monitor.why_not_ready())
-            case "/" if accepted == "application/json":  # The page, asking for its figures.
+            case "/features":
+                if body := monitor.features_json(dict(parse_qsl(query)).get("dataset", "")):
+                    return _Response(HTTPStatus.OK, _JSON, body)
+                return _Response(
+                    HTTPStatus.NOT_FOUND, _PLAIN_TEXT, b"?dataset= names none that has features\n"
+                )
+            case "/exit":
+                return _Response(HTTPStatus.OK, _EVENT_STREAM, b"")
+            case "/" if accepted == _JSON:  # The page, asking for its figures.
                 return _Response(HTTPStatus.OK, accepted, json.dumps(monitor.status()).encode())
             case "/":
                 return _Response(HTTPStatus.OK, "text/html; charset=utf-8", PAGE)

@@ -4,15 +4,19 @@ Only the consumer loop writes it, and nothing locks it, so no reader can hold th
 another thread takes a `.copy()` of a container before looping over it.
 """
 
+import math
 from collections import Counter, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
 from headrace.config import JoinConfig, TopicConfig
 from headrace.errors import Outage, Reason, ServiceName
 from headrace.features.feature import FeatureSet
-from headrace.features.statistics.described import RecentStatistics
+from headrace.features.statistics.recent import RecentStatistics
+from headrace.monitor.lag import LagHistory, LagSample
+from headrace.monitor.recent import RecentShare
 
 Rebalance = Literal["assigned", "revoked", "lost"]
 Stage = Literal["decode", "write", "commit"]
@@ -20,6 +24,15 @@ Stage = Literal["decode", "write", "commit"]
 HISTORY_STEP_SECONDS = 1
 _HISTORY_SAMPLES = 600
 RECENT_EVENTS = 8
+
+# The alert on bad messages looks back as far.
+RECENT_SECONDS = 300
+# A join commits about once in a roll, so it needs longer.
+_RECENT_JOIN_SECONDS = 3600
+# So many messages show a share of 1%. A topic that is too slow to have them is judged over longer.
+_BAD_SHARE_SECONDS, _BAD_SHARE_MESSAGES = 30, 100
+# The ends are fetched every few seconds. One that is this old says nothing of the lag.
+_END_OFFSET_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,17 @@ class WriterStatus(Protocol):
     def problem(self) -> str | None: ...
 
 
+class Writer(NamedTuple):
+    """A WriterStatus, with what the latest message that named it has shown."""
+
+    id: str
+    dropped_fields: Sequence[str]
+    problem: str | None
+    seen_at: float
+    is_other_type: bool
+    """The config's `other_types` expects such messages."""
+
+
 class ShardEvent(NamedTuple):
     time: float
     partition: int
@@ -67,6 +91,12 @@ class BadEvent(NamedTuple):
     offset: int
     reason: Reason
     detail: str
+
+
+class LatestBad(NamedTuple):
+    event: BadEvent
+    is_skipped: bool
+    """Otherwise it is a dead letter."""
 
 
 class Sample(NamedTuple):
@@ -86,8 +116,26 @@ class OpenOutage(NamedTuple):
     latest: Outage
 
 
+@dataclass(kw_only=True)
+class DatasetState:
+    """What a topic and a join both have."""
+
+    stop_cause: str | None = None
+    features_version: int | None = None
+    features: FeatureSet | None = None
+    mask_count: int = 0
+    recent_features: RecentStatistics | None = None
+    committed_records: int = 0
+    committed_bytes: int = 0
+    committed_shards: int = 0
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.stop_cause is not None
+
+
 @dataclass
-class TopicState:
+class TopicState(DatasetState):
     config: TopicConfig
     entry: str
     """The key of `topics` that it falls under: its name, or a glob."""
@@ -98,30 +146,35 @@ class TopicState:
     dropped_rows: Counter[str] = field(default_factory=Counter)
     """By row step."""
     time_fallbacks: int = 0
+    fallback_share: RecentShare = field(default_factory=partial(RecentShare, RECENT_SECONDS))
     bad_messages: Counter[Reason] = field(default_factory=Counter)
+    bad_share: RecentShare = field(
+        default_factory=partial(RecentShare, _BAD_SHARE_SECONDS, _BAD_SHARE_MESSAGES, RECENT_SECONDS)
+    )
     lost_offsets: int = 0
+    lost_at: float | None = None
     truncations: int = 0
-    stop_cause: str | None = None
+    truncated_at: float | None = None
     commits: int = 0
-    committed_records: int = 0
-    committed_bytes: int = 0
-    committed_shards: int = 0
     partitions: dict[int, Progress] = field(default_factory=dict)
+    end_fetched_at: dict[int, float] = field(default_factory=dict)
+    """By partition."""
+    lag_history: LagHistory = field(default_factory=LagHistory)
     schema_compiles: int = 0
-    writers: Sequence[WriterStatus] = ()
-    features_version: int | None = None
-    features: FeatureSet | None = None
-    recent_features: RecentStatistics | None = None
+    writers: Sequence[Writer] = ()
     recent_shards: deque[ShardEvent] = field(default_factory=lambda: deque(maxlen=RECENT_EVENTS))
     recent_bad: deque[BadEvent] = field(default_factory=lambda: deque(maxlen=RECENT_EVENTS))
+    latest_bad: dict[Reason, LatestBad] = field(default_factory=dict)
 
     @property
     def lag(self) -> int:
         return sum(progress.lag or 0 for progress in self.partitions.copy().values())
 
-    @property
-    def is_stopped(self) -> bool:
-        return self.stop_cause is not None
+    def is_end_known(self, partition: int, since: float) -> bool:
+        return self.end_fetched_at.get(partition, -math.inf) >= since
+
+    def is_lag_known(self, since: float) -> bool:
+        return all(self.is_end_known(each, since) for each in self.partitions.copy())
 
     @property
     def bad_total(self) -> int:
@@ -145,37 +198,30 @@ class JoinProgress(NamedTuple):
 
 
 @dataclass
-class JoinState:
+class JoinState(DatasetState):
     config: JoinConfig
     stall_seconds: float
     """How long rows that are ready may wait, with no commit, before the join counts as stalled."""
     progress: JoinProgress = JoinProgress()  # noqa: RUF009 - a tuple cannot change.
-    reported_at: float = 0
+    reported_at: float | None = None
     moved_at: float | None = None
     """When it last committed, or was seen to have no rows ready."""
-    stop_cause: str | None = None
-    features_version: int | None = None
-    features: FeatureSet | None = None
     joined_rows: int = 0
     """Those that were matched against the other datasets, before the row steps."""
     matched_rows: Counter[str] = field(default_factory=Counter)
     """By label or lookup."""
     dropped_rows: Counter[str] = field(default_factory=Counter)
     """By the name under which the log counts them."""
+    unlabelled_share: RecentShare = field(default_factory=partial(RecentShare, _RECENT_JOIN_SECONDS))
+    expired_at: float | None = None
+    """When it last dropped rows as expired."""
     dead_letters: int = 0
-    committed_records: int = 0
-    committed_bytes: int = 0
-    committed_shards: int = 0
     committed_at: float | None = None
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.stop_cause is not None
 
     def delay_seconds(self, now: float) -> float:
         """It goes on growing while the join is too stuck to report."""
         reported = self.progress.delay_seconds
-        return reported and reported + max(0, now - self.reported_at)
+        return reported and reported + max(0, now - (self.reported_at or now))
 
     def stalled_seconds(self, now: float) -> float:
         """0 unless it is stalled. The delay cannot tell, since it is large while a join catches up."""
@@ -197,11 +243,35 @@ class ServiceState:
     rebalances: Counter[Rebalance] = field(default_factory=Counter)
     failed_attempts: Counter[ServiceName] = field(default_factory=Counter)
     outages: dict[ServiceName, OpenOutage] = field(default_factory=dict)
+    last_outage_at: float = -math.inf
+    """When the loop last turned during an outage."""
+    has_reached_end: bool = False
     history: deque[Sample] = field(default_factory=lambda: deque(maxlen=_HISTORY_SAMPLES))
+    lag_unknown_at: deque[float] = field(default_factory=lambda: deque(maxlen=_HISTORY_SAMPLES))
+    """The times of the samples whose lag means nothing."""
     _of_removed: Sample = Sample(0, 0, 0, 0, 0, 0, 0)  # noqa: RUF009 - a tuple cannot change.
 
-    def sample(self, now: float) -> Sample:
-        return self._totals(self.topics.values(), now)
+    def ends_valid_since(self, now: float) -> float:
+        """A partition's end that was fetched before this moment leaves its lag unknown."""
+        outage = self.outages.get("broker")
+        return max(now - _END_OFFSET_SECONDS, outage.since if outage else -math.inf)
+
+    def take_sample(self, now: float) -> None:
+        since, has_outage = self.ends_valid_since(now), bool(self.outages)
+        if has_outage:
+            self.last_outage_at = now
+        unstopped = [topic for topic in self.topics.values() if not topic.is_stopped]
+        is_known = any(topic.partitions for topic in unstopped)
+        for topic in unstopped:
+            is_topic_known = topic.is_lag_known(since)
+            is_known &= is_topic_known
+            if is_topic_known and not has_outage:
+                topic.lag_history.add(LagSample(now, topic.messages, topic.lag))
+            else:
+                topic.lag_history.clear()  # What piles up meanwhile says nothing of the replica's speed.
+        if not is_known:
+            self.lag_unknown_at.append(now)
+        self.history.append(self._totals(self.topics.values(), now))
 
     def remove_topic(self, name: str) -> None:
         """Its counts stay in the running totals, which must not fall."""

@@ -3,44 +3,53 @@
 It holds no secret and no message's contents.
 """
 
-import re
-from dataclasses import asdict
 from importlib.metadata import version
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from headrace.config import Config
+from headrace.errors import HeadraceError
 from headrace.monitor.problems import Problem, find_problems
-from headrace.monitor.state import JoinState, ServiceState, TopicState
+from headrace.monitor.redact import Redactor, shortened, without_credentials
+from headrace.monitor.state import BadEvent, DatasetState, JoinState, ServiceState, TopicState
 from headrace.steps.row_steps import EXPIRED, SAMPLE, UNLABELLED, WHERE
-from headrace.text import printable
 
 _VERSION = version("headrace")
-_MAX_TEXT_LENGTH = 400
 _WRITERS_SHOWN = 12
 _FEATURES_SHOWN = 24
-_HIDDEN = "***"
-_SECRET_KEY = re.compile(r"password|secret|token|user\.info|key(\.pem)?$|jaas", re.IGNORECASE)
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
 
 def describe(config: Config, state: ServiceState, now: float) -> dict[str, Any]:
-    problems = find_problems(state, config.topic_globs, now)
+    problems, redactor = find_problems(state, config.topic_globs, now), Redactor(config)
+    ends_since = state.ends_valid_since(now)
     return {
         "version": _VERSION,
         "now": now,
         "started_at": state.started_at,
         "phase": state.phase,
         "paused": state.paused,
-        "output": _URL_CREDENTIALS.sub(_HIDDEN, config.output.path) if config.output else None,
-        "problems": [_describe_problem(problem, config) for problem in problems],
+        "output": without_credentials(config.output.path) if config.output else None,
+        "problems": [_describe_problem(problem, redactor) for problem in problems],
         "history": [sample._asdict() for sample in state.history.copy()],
-        "topics": [_describe_topic(name, topic) for name, topic in state.topics.items()],
+        "lag_unknown_at": list(state.lag_unknown_at.copy()),
+        "topics": [
+            _describe_topic(name, topic, ends_since, redactor) for name, topic in state.topics.items()
+        ],
         "joins": [_describe_join(name, join, now) for name, join in state.joins.items()],
     }
 
 
-def _describe_topic(name: str, topic: TopicState) -> dict[str, Any]:
+def describe_exit(config: Config, state: ServiceState, now: float, error: Exception | None) -> dict[str, Any]:
+    outcome, cause = "finished" if state.has_reached_end else "stopped", ""
+    if isinstance(error, HeadraceError):
+        outcome, cause = "failed", Redactor(config).error(str(error))
+    elif error:
+        outcome, cause = "crashed", type(error).__name__  # Its text could quote a message.
+    return {"started_at": state.started_at, "time": now, "outcome": outcome, "cause": cause}
+
+
+def _describe_topic(name: str, topic: TopicState, ends_since: float, redactor: Redactor) -> dict[str, Any]:
     return {
         "name": name,
         "glob": None if topic.entry == name else topic.entry,
@@ -57,26 +66,40 @@ def _describe_topic(name: str, topic: TopicState) -> dict[str, Any]:
         "committed_shards": topic.committed_shards,
         "bad_messages": dict(topic.bad_messages.copy().most_common()),
         "partitions": [
-            {"index": index, "lag": progress.lag, **asdict(progress)}
+            {"index": index, "lag": progress.lag, "is_lag_known": topic.is_end_known(index, ends_since)}
+            | vars(progress)
             for index, progress in sorted(topic.partitions.copy().items())
         ],
-        "writers": [
-            {
-                "id": _shortened(writer.id),
-                "dropped_fields": _shortened(", ".join(writer.dropped_fields)),
-                "problem": _shortened(writer.problem or ""),
-            }
-            for writer in topic.writers[-_WRITERS_SHOWN:]
-        ],
+        "writers": _describe_writers(topic, redactor),
         "recent_shards": [
             {"time": event.time, "partition": event.partition, **event.shard._asdict()}
             for event in reversed(topic.recent_shards.copy())
         ],
-        "recent_bad": [
-            {**event._asdict(), "detail": _shortened(event.detail)}
-            for event in reversed(topic.recent_bad.copy())
+        "recent_bad": [_describe_bad(event, redactor) for event in reversed(topic.recent_bad.copy())],
+        "latest_bad": [
+            _describe_bad(event, redactor) | {"skipped": is_skipped}
+            for event, is_skipped in topic.latest_bad.copy().values()
         ],
     }
+
+
+def _describe_writers(topic: TopicState, redactor: Redactor) -> list[dict[str, Any]]:
+    shown = {each.id for each in sorted(topic.writers, key=attrgetter("seen_at"))[-_WRITERS_SHOWN:]}
+    return [
+        {
+            "id": shortened(writer.id),
+            "dropped_fields": shortened(", ".join(writer.dropped_fields)),
+            "problem": redactor.detail(writer.problem or ""),
+            "other_type": writer.is_other_type,
+            "seen_at": writer.seen_at,
+        }
+        for writer in topic.writers
+        if writer.id in shown
+    ]
+
+
+def _describe_bad(event: BadEvent, redactor: Redactor) -> dict[str, Any]:
+    return event._asdict() | {"detail": redactor.detail(event.detail)}
 
 
 def _describe_join(name: str, join: JoinState, now: float) -> dict[str, Any]:
@@ -87,6 +110,7 @@ def _describe_join(name: str, join: JoinState, now: float) -> dict[str, Any]:
         "rows": config.rows,
         "stopped": join.is_stopped,
         **_describe_features(join),
+        "reported_at": join.reported_at,
         "delay_seconds": join.delay_seconds(now),
         "waiting_rows": progress.waiting_rows,
         "waits_for": progress.waits_for,
@@ -109,12 +133,14 @@ def _describe_join(name: str, join: JoinState, now: float) -> dict[str, Any]:
     }
 
 
-def _describe_features(dataset: TopicState | JoinState) -> dict[str, Any]:
+def _describe_features(dataset: DatasetState) -> dict[str, Any]:
+    """The count and the list include masks. The page takes its own list from `/features`."""
     return {
         "features_version": dataset.features_version,
         "feature_count": len(dataset.features or ()),
+        "mask_count": dataset.mask_count,
         "features": [
-            {"name": _shortened(feature.name), "type": feature.type_text}
+            {"name": shortened(feature.name), "type": feature.type_text}
             for feature in islice(dataset.features or (), _FEATURES_SHOWN)
         ],
     }
@@ -131,24 +157,11 @@ def _describe_steps(topic: TopicState) -> list[dict[str, Any]]:
     return [{"name": name, "outcome": outcome, "rows": rows} for used, name, outcome, rows in steps if used]
 
 
-def _describe_problem(problem: Problem, config: Config) -> dict[str, str]:
+def _describe_problem(problem: Problem, redactor: Redactor) -> dict[str, str | None]:
     return {
         "severity": problem.severity,
-        "title": _shortened(problem.title),
-        "advice": _shortened(problem.advice),
-        "cause": _shortened(_without_secrets(problem.cause or "", config)),
+        "title": shortened(problem.title),
+        "advice": shortened(problem.advice),
+        "cause": redactor.error(problem.cause or ""),
+        "dataset": problem.dataset,
     }
-
-
-def _without_secrets(cause: str, config: Config) -> str:
-    """Hide credentials. A client's error can quote the URL that it tried, or a server's echo of one."""
-    options = config.output.options if config.output else {}
-    sections = (config.kafka, config.schema_registry or {}, config.aws.as_properties(), options)
-    secrets = [value for each in sections for key, value in each.items() if value and _SECRET_KEY.search(key)]
-    for secret in sorted(secrets, key=len, reverse=True):
-        cause = cause.replace(secret, _HIDDEN)
-    return _URL_CREDENTIALS.sub(_HIDDEN, cause)
-
-
-def _shortened(text: str) -> str:
-    return printable(text if len(text) <= _MAX_TEXT_LENGTH else f"{text[:_MAX_TEXT_LENGTH]}…")

@@ -11,7 +11,8 @@ from headrace.errors import HeadraceError
 from headrace.features.batch import Batch, Column, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, Level
 from headrace.features.statistics.accumulator import Accumulator
-from headrace.features.statistics.described import RecentStatistics, describe
+from headrace.features.statistics.described import describe
+from headrace.features.statistics.recent import RecentStatistics
 from headrace.features.statistics.summary import Statistics
 from tests.features.statistics.oracle import assert_describes, assert_describes_elements
 

@@ -14,7 +14,9 @@ def _csp_hash(source: str) -> str:
 
 
 _STYLE = _read("page.css")
-_SCRIPT = _read("format.js", "chart.js", "page.js")
+_SCRIPT = _read(
+    "format.js", "elements.js", "chart.js", "features.js", "topic.js", "join.js", "dataset.js", "page.js"
+)
 
 PAGE = _read("page.html").replace("/* style */", _STYLE).replace("/* script */", _SCRIPT).encode()
 CONTENT_POLICY = (

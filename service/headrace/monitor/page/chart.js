@@ -1,16 +1,10 @@
-// An area chart of [time, value] points, which shows the value under the pointer.
+// An area chart of [time, value] points, which the pointer or the keyboard can read. A null value is unknown.
 
 const MARGIN = { left: 42, right: 8, top: 8, bottom: 22 };
 const SHORTEST_SPAN_SECONDS = 30;
 const TICK_STEPS_SECONDS = [5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600];
 const TICK_WIDTH = 90;
-
-function shape(tag, attributes, text = "") {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.textContent = text;
-  return made;
-}
+const KEY_STEPS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -Infinity };
 
 /** Round values from zero to just above `highest`. */
 function valueTicks(highest) {
@@ -33,8 +27,12 @@ class Chart {
     this.points = [];
     this.now = 0;
     this.pointerX = null;
+    this.keyTime = null; // The point that the keyboard has chosen. Null follows the latest.
     this.canvas.addEventListener("pointermove", (event) => this.point(event.offsetX));
     this.canvas.addEventListener("pointerleave", () => this.point(null));
+    this.canvas.addEventListener("keydown", (event) => this.press(event));
+    this.canvas.addEventListener("focus", () => this.choose(null));
+    this.canvas.addEventListener("blur", () => this.choose(null));
     new ResizeObserver(() => this.draw()).observe(this.canvas);
   }
 
@@ -46,6 +44,26 @@ class Chart {
   point(x) {
     this.pointerX = x;
     this.draw();
+  }
+
+  choose(time) {
+    this.keyTime = time;
+    this.draw();
+  }
+
+  press(event) {
+    const isChartKey = event.key === "End" || event.key in KEY_STEPS;
+    if (!isChartKey || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    const index = event.key === "End" ? Infinity : Math.max(0, this.chosenIndex() + KEY_STEPS[event.key]);
+    this.pointerX = null;
+    this.choose(index < this.points.length - 1 ? this.points[index][0] : null);
+  }
+
+  chosenIndex() {
+    const isReached = ([time]) => (this.pointerX === null ? time >= (this.keyTime ?? Infinity) : this.x(time) >= this.pointerX);
+    const index = this.points.findIndex(isReached);
+    return index < 0 ? this.points.length - 1 : index;
   }
 
   draw() {
@@ -60,7 +78,7 @@ class Chart {
     this.canvas.replaceChildren(
       ...values.flatMap((value) => this.valueRule(value, right)),
       ...times.map((time) => shape("text", { x: this.x(time), y: height - 4, "text-anchor": "middle" }, clockTime(time))),
-      ...(this.points.length ? [...this.curve(), ...this.marker()] : []),
+      ...(this.points.length ? [...this.knownRuns().flatMap((run) => this.curve(run)), ...this.marker()] : []),
     );
   }
 
@@ -72,17 +90,31 @@ class Chart {
     ];
   }
 
-  curve() {
-    const line = `M${this.points.map(([time, value]) => [this.x(time), this.y(value)]).join("L")}`;
-    const area = `${line}V${this.y(0)}H${this.x(this.points[0][0])}Z`;
+  knownRuns() {
+    const runs = [[]];
+    for (const point of this.points) {
+      if (point[1] === null) runs.push([]);
+      else runs.at(-1).push(point);
+    }
+    return runs.filter((run) => run.length);
+  }
+
+  curve(points) {
+    const line = `M${points.map(([time, value]) => [this.x(time), this.y(value)]).join("L")}`;
+    const area = `${line}V${this.y(0)}H${this.x(points[0][0])}Z`;
     return [shape("path", { class: "area", d: area }), shape("path", { class: "curve", d: line })];
   }
 
   marker() {
-    const pointed = this.pointerX !== null;
-    const [time, value] = (pointed && this.points.find(([time]) => this.x(time) >= this.pointerX)) || this.points.at(-1);
-    this.readout.textContent = pointed ? `${whole(value)} at ${clockTime(time)}` : "";
-    const dot = shape("circle", { class: "point", cx: this.x(time), cy: this.y(value), r: 4 });
-    return pointed ? [shape("path", { class: "cursor", d: `M${this.x(time)},${MARGIN.top}V${this.y(0)}` }), dot] : [dot];
+    const index = this.chosenIndex();
+    const [time, value] = this.points[index];
+    const words = `${value === null ? UNKNOWN : whole(value)} at ${clockTime(time)}`;
+    const isRead = this.pointerX !== null || document.activeElement === this.canvas;
+    this.readout.textContent = isRead ? words : "";
+    withAttributes(this.canvas, { "aria-valuemax": this.points.length - 1, "aria-valuenow": index, "aria-valuetext": words });
+    return [
+      ...(isRead ? [shape("path", { class: "cursor", d: `M${this.x(time)},${MARGIN.top}V${this.y(0)}` })] : []),
+      ...(value === null ? [] : [shape("circle", { class: "point", cx: this.x(time), cy: this.y(value), r: 4 })]),
+    ];
   }
 }
