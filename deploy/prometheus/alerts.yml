@@ -65,6 +65,7 @@ groups:
           runbook: |
             `headrace inspect DATASET` groups the dead letters by reason. Find the producer that changed.
             Dead letters keep each key, value and header, so the messages can be mended and sent again.
+            If the config was at fault, mend it and run `headrace replay CONFIG TOPIC`.
 
       - alert: HeadraceJoinStopped
         expr: headrace_join_stopped == 1
