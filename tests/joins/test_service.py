@@ -1,5 +1,6 @@
 """Joins inside the service, on the embedded broker."""
 
+import json
 import logging
 import threading
 
@@ -45,6 +46,8 @@ def test_a_bounded_run_joins_the_closed_rows_of_an_entry_and_the_service_the_res
         shop.clock.advance(3600)
         wait_for_rows(running, 2)
     assert shop.column("clicks-count") == {1: 1, 2: 1, 3: 1}
+    shown = json.loads(running.service.monitor.features_json("ctr"))
+    assert [each["mean"] for each in shown["features"] if each["name"] == "clicks-count"] == [1]
 
 
 def test_a_bounded_run_ends_while_labels_keep_arriving(shop, monkeypatch):

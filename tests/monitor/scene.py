@@ -45,8 +45,8 @@ class Writer(NamedTuple):
 
 
 class Scene:
-    def __init__(self, **settings):
-        self.now = 1_800_000_000.0
+    def __init__(self, now=1_800_000_000.0, **settings):
+        self.now = now
         self.config = load_config(
             {
                 "kafka": {"bootstrap.servers": "127.0.0.1:1"},

@@ -1,4 +1,5 @@
 import re
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -214,3 +215,15 @@ def test_a_service_that_is_starting_in_light_and_dark(page):
             colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
             brightness[scheme] = max(map(int, re.findall(r"\d+", colour)))
     assert brightness["dark"] < 60 < 200 < brightness["light"]
+
+
+def test_the_reason_for_an_exit_outlasts_a_restart(scene, page):
+    with pytest.raises(HeadraceError), serve(scene.monitor, scene.config.http) as url:
+        with page.expect_response(url + "exit"):
+            page.goto(url)
+        raise HeadraceError(MARKUP)
+    restarted = Scene(http={"port": urlsplit(url).port}, now=scene.now + 1)
+    with serve(restarted.monitor, restarted.config.http):
+        expect(page.locator(".problem h2")).to_have_text("Headrace has been restarted")
+        expect(page.locator(".problem samp")).to_have_text(MARKUP)
+        expect(page.locator("#health")).to_have_text("Starting")

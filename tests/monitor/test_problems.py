@@ -54,6 +54,12 @@ def test_the_backlog_of_an_outage_or_a_burst_never_calls_for_more_replicas(scene
     assert titles == {"Catching up on cars"}
 
 
+def test_a_burst_on_a_fast_topic_is_not_growth(scene):
+    scene.run(30, read=2000, lag=3000)
+    scene.lags([200_000, 400_000], read=2000)
+    assert list(scene.problems()) == ["Catching up on cars"]
+
+
 def test_a_lag_that_goes_on_growing_after_an_outage_is_falling_behind(scene):
     scene.monitor.outage(Outage("broker", "refused"))
     scene.run(5)

@@ -196,9 +196,8 @@ class Partition:
             progress = Progress(ranges[-1].next_offset, committed, end_offset, records, since)
         else:
             progress = Progress(committed, committed, end_offset if committed else None)
-        self._topic.monitor.progress(
-            self._index, progress, self._topic.watch.watermarks_age_seconds(self._index)
-        )
+        end_age_seconds = self._topic.watch.watermarks_age_seconds(self._index)
+        self._topic.monitor.progress(self._index, progress, end_age_seconds)
 
     def _enter_recovery(self) -> None:
         if self._writer is not None:

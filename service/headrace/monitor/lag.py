@@ -49,12 +49,13 @@ class LagHistory:
         if (seconds := last.time - first.time) < _PEAK_SECONDS:
             return None
         read_rate = (last.messages - first.messages) / seconds
-        if last.lag <= read_rate * _TOLERATED_SECONDS:
+        tolerated = max(_TOLERATED_MESSAGES, read_rate * _TOLERATED_SECONDS)
+        if last.lag <= tolerated:
             return None
         peak = max(reversed(samples), key=lambda each: each.lag)
         if read_rate and last.time - peak.time >= _PEAK_SECONDS:
             return Backlog("shrinking", last.lag, (last.lag - peak.lag) / (last.time - peak.time))
-        ordinary = (each.time for each in reversed(samples) if each.lag <= _TOLERATED_MESSAGES)
+        ordinary = (each.time for each in reversed(samples) if each.lag <= tolerated)
         if last.time - next(ordinary, first.time) < _LASTING_SECONDS:
             return Backlog("unclear", last.lag)
         return Backlog("growing" if read_rate else "unread", last.lag, max(0, last.lag - first.lag) / seconds)

@@ -130,9 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
             case "/features":
                 if body := monitor.features_json(dict(parse_qsl(query)).get("dataset", "")):
                     return _Response(HTTPStatus.OK, _JSON, body)
-                return _Response(
-                    HTTPStatus.NOT_FOUND, _PLAIN_TEXT, b"?dataset= names none that has features\n"
-                )
+                return _Response(HTTPStatus.NOT_FOUND, _PLAIN_TEXT, b"no such dataset has features\n")
             case "/exit":
                 return _Response(HTTPStatus.OK, _EVENT_STREAM, b"")
             case "/" if accepted == _JSON:  # The page, asking for its figures.

@@ -61,8 +61,9 @@ class Chart {
   }
 
   chosenIndex() {
-    const isReached = ([time]) => (this.pointerX === null ? time >= (this.keyTime ?? Infinity) : this.x(time) >= this.pointerX);
-    const index = this.points.findIndex(isReached);
+    const index = this.points.findIndex(([time]) =>
+      this.pointerX === null ? time >= (this.keyTime ?? Infinity) : this.x(time) >= this.pointerX,
+    );
     return index < 0 ? this.points.length - 1 : index;
   }
 
@@ -111,7 +112,8 @@ class Chart {
     const words = `${value === null ? UNKNOWN : whole(value)} at ${clockTime(time)}`;
     const isRead = this.pointerX !== null || document.activeElement === this.canvas;
     this.readout.textContent = isRead ? words : "";
-    withAttributes(this.canvas, { "aria-valuemax": this.points.length - 1, "aria-valuenow": index, "aria-valuetext": words });
+    const last = this.points.length - 1;
+    withAttributes(this.canvas, { "aria-valuemax": last, "aria-valuenow": index, "aria-valuetext": words });
     return [
       ...(isRead ? [shape("path", { class: "cursor", d: `M${this.x(time)},${MARGIN.top}V${this.y(0)}` })] : []),
       ...(value === null ? [] : [shape("circle", { class: "point", cx: this.x(time), cy: this.y(value), r: 4 })]),

@@ -38,7 +38,8 @@ function histogram({ histogram: counts, min, max, unit }) {
   const bar = (count, index) =>
     `M${index * step},${height}v-${Math.max(lowestBar, (height * count) / highest)}h${step - gap}V${height}Z`;
   const label = `Histogram of the ${subject}, from ${low} to ${high}: ${counts.join(", ")}`;
-  const bars = shape("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": label });
+  const viewBox = `0 0 ${width} ${height}`;
+  const bars = shape("svg", { viewBox, preserveAspectRatio: "none", role: "img", "aria-label": label });
   bars.append(shape("path", { d: counts.map((count, index) => (count ? bar(count, index) : "")).join("") }));
   return element("div.histogram", bars, element("small", low), element("small", high));
 }
@@ -50,11 +51,16 @@ function featureMean({ mean, unit, always, values, nans, infinities }) {
   return element("span", featureValue(mean, unit), unit === "bytes" ? element("small", "bytes long") : null, ...notes);
 }
 
+function featureSpread(feature) {
+  if (feature.always) return element("span.tag.warning", `always ${feature.always}`);
+  return feature.histogram ? histogram(feature) : null;
+}
+
 const FEATURE_COLUMNS = [
   ["Feature", "rest", (each) => element("span", element("code", each.name), " ", element("small", each.type))],
   ["Nulls", "number", (each) => (each.null_ratio === undefined ? "" : percent(each.null_ratio, 1))],
   ["Mean", "number", featureMean],
-  ["Histogram", "spread", (each) => (each.always ? element("span.tag.warning", `always ${each.always}`) : each.histogram && histogram(each))],
+  ["Histogram", "spread", featureSpread],
 ];
 
 function featuresSource({ rows, sampled_rows, last_row_at }, now) {
@@ -69,8 +75,8 @@ class FeaturesCard {
     this.dataset = this.answer = null;
     this.now = this.askAt = 0;
     this.limit = FEATURES_AT_ONCE;
-    const label = `Filter the features of ${name}`;
-    this.filter = withAttributes(element("input"), { type: "search", placeholder: "Filter by name or type", "aria-label": label });
+    const [label, placeholder] = [`Filter the features of ${name}`, "Filter by name or type"];
+    this.filter = withAttributes(element("input"), { type: "search", placeholder, "aria-label": label });
     this.list = withAttributes(element("div.list"), { tabindex: 0, role: "group", "aria-label": `Features of ${name}` });
     this.source = element("p.note");
     this.element = card("Features", [this.filter, this.list, this.source]);

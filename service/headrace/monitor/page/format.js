@@ -7,7 +7,8 @@ const short = (count) => (count < 10000 ? whole(count) : compact(count));
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const sum = (items, read) => items.reduce((total, item) => total + read(item), 0);
 const clockTime = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
-const dateAndTime = (seconds) => new Date(seconds * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
+const dateAndTime = (seconds) =>
+  new Date(seconds * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 const UNKNOWN = "unknown";
 
 function byteSize(size) {

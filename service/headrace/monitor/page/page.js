@@ -8,9 +8,9 @@ const EARLIER_EXIT_SECONDS = 600;
 const PHASES = { starting: "Starting", stopping: "Stopping" };
 // By the outcome in the service's notice: [severity, verdict, title, advice].
 const EXITS = {
-  finished: ["notice", "Finished", "Headrace has finished", "It reached the end of its topics, and committed all that it read."],
+  finished: ["notice", "Finished", "Headrace has finished", "It has committed all that its topics held."],
   stopped: ["notice", "Stopped", "Headrace was told to stop", "It goes on from its last commit when it is started again."],
-  failed: ["failing", "Stopped", "Headrace stopped itself", "Mend the cause, then start it: it goes on from its last commit."],
+  failed: ["failing", "Stopped", "Headrace stopped itself", "Mend the cause, and start it again. A restart is safe."],
   crashed: ["failing", "Stopped", "Headrace met an unexpected error", "Its log has the traceback. A restart is safe."],
 };
 

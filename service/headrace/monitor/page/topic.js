@@ -25,11 +25,16 @@ function backlogBar(partition, longest) {
   return element("div.bar", ...pieces);
 }
 
+/** A partition that has yet to read its log reports 0, and no end. */
+function committedOffset({ committed_offset, end_offset }) {
+  return committed_offset || end_offset !== null ? whole(committed_offset) : UNKNOWN;
+}
+
 function partitionsCard({ partitions }) {
   const longest = Math.max(1, ...partitions.map((each) => each.read_offset - each.committed_offset + knownLag(each)));
   const body = table(partitions, "None is assigned to this replica.", [
     ["#", "brief", (each) => each.index],
-    ["Committed offset", "number", (each) => (each.committed_offset || each.end_offset !== null ? whole(each.committed_offset) : UNKNOWN)],
+    ["Committed offset", "number", committedOffset],
     ["Open", "number", (each) => whole(each.uncommitted_records)],
     ["Waiting", "number", (each) => (each.is_lag_known ? whole(each.lag) : UNKNOWN)],
     ["", "rest", (each) => backlogBar(each, longest)],
@@ -94,8 +99,9 @@ function deadLettersNote({ name, latest_bad }, status) {
     element("code", `headrace replay CONFIG ${name}`),
     ". ",
   ];
-  const lost = skipped.length ? `The config skips ${skipped.join(", ")} messages, so they leave no dead letter to replay.` : null;
-  return latest_bad.length ? element("p.note", ...(skipped.length < latest_bad.length ? kept : []), lost) : null;
+  const lost = `The config skips ${skipped.join(", ")} messages, so they leave no dead letter to replay.`;
+  const words = [...(skipped.length < latest_bad.length ? kept : []), ...(skipped.length ? [lost] : [])];
+  return words.length ? element("p.note", ...words) : null;
 }
 
 function badCard(topic, status) {
@@ -116,9 +122,12 @@ const TOPIC_VIEW = {
     return `${topic.format}, ${framing}${topic.glob ? `, matched by ${topic.glob}` : ""}`;
   },
   counts(topic) {
-    const [lag] = waiting(topic.partitions);
-    const read = [counted(topic.messages, "message"), counted(topic.tombstones, "tombstone"), `${whole(badTotal(topic))} bad`];
-    return [...read, topic.partitions.length ? `lag ${lag}` : "no partition here"];
+    return [
+      counted(topic.messages, "message"),
+      counted(topic.tombstones, "tombstone"),
+      `${whole(badTotal(topic))} bad`,
+      topic.partitions.length ? `lag ${waiting(topic.partitions)[0]}` : "no partition here",
+    ];
   },
   parts: (topic, status) => ({
     top: [],
