@@ -24,6 +24,7 @@ from headrace.kafka.errors import TopicDenied
 from headrace.messages import NO_MESSAGES, Messages
 from headrace.monitor.monitor import Monitor
 from headrace.pipeline.policy import StartupGuard
+from headrace.pipeline.proposal import propose_for
 from headrace.retry import Clock
 from headrace.sink import Sink
 from headrace.text import counted, printable
@@ -188,12 +189,8 @@ class Topic:
 
     def _pin_schema(self, messages: Messages | None = None, sample: Messages | None = None) -> None:
         while True:
-            pinned = self.sink.pinned
-            is_from_registry = self.config.uses_registry and not self.config.schema_paths
-            if pinned and is_from_registry and (schema_ids := self.sink.schemas_for_units()):
-                pinned = self._decoder.with_units_of(pinned, schema_ids)
             with suppress(Conflict):
-                return self._pin(self._decoder.propose(pinned, messages, sample))
+                return self._pin(propose_for(self.sink, self._decoder, messages, sample))
 
     def _extend_schema(self) -> None:
         """If another replica is first, take its version. The message may then need a further one."""
