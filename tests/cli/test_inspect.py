@@ -95,7 +95,7 @@ def test_markup_and_escapes_stay_text(tmp_path, broker, terminal):
     desk.topic_settings["splits"] = {"by": HOSTILE, "fractions": {"all": 1}}
     desk.send([encode(schema, {"note": HOSTILE})])
     desk.ingest()
-    for command, mentions in [(("inspect", desk.dataset), 4), (("check", desk.config), 3)]:
+    for command, mentions in [(("inspect", desk.dataset), 6), (("check", desk.config), 3)]:
         wide, narrow = (terminal(width, *command).out for width in (160, 50))
         assert wide.count(ESCAPED) == mentions and ESCAPED in narrow
         assert (wide + narrow).replace("\n", "").isprintable()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.commands import check, demo, exit_code, init, inspect, produce, run, verify
+from headrace.cli.commands import check, demo, drift, exit_code, init, inspect, produce, run, verify
 from headrace.cli.maintenance import compact, erase, replay
 from headrace.errors import HeadraceError
 from headrace.text import printable
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # Rich's tracebacks can show local variables, which hold passwords.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, init, run, check, produce, inspect, verify, replay, erase, compact):
+for command in (demo, init, run, check, produce, inspect, drift, verify, replay, erase, compact):
     app.command()(command)
 
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from headrace.config import Config
     from headrace.shards.verify import VerifyResult
 
-_FAILED, _WRONG_USAGE = 1, 2  # Exit codes.
+_FAILED, _WRONG_USAGE, _DRIFTED = 1, 2, 3  # Exit codes.
+_DRIFT_THRESHOLD = 0.1
 
 ConfigArg = Annotated[Path, typer.Argument(help="The YAML config file.", show_default=False)]
 DatasetArg = Annotated[str, typer.Argument(help="A dataset's folder or URL, such as dataset/car-sensors.")]
@@ -200,15 +201,58 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Show a dataset's counts, offsets, feature statistics, sample rows and dead letters."""
+    from headrace.cli.display import to_json, working
     from headrace.cli.inspect_display import show_report
     from headrace.cli.inspect_report import build_report
     from headrace.shards.dataset import Dataset
 
-    report = build_report(Dataset(dataset))
+    with working("Sampling the dataset"):
+        report = build_report(Dataset(dataset))
     if as_json:
-        typer.echo(report.to_json())
+        typer.echo(to_json(report))
     else:
         show_report(report)
+
+
+def drift(
+    dataset: DatasetArg,
+    baseline: Annotated[
+        Path, typer.Argument(help="The output of an earlier `inspect --json`.", show_default=False)
+    ],
+    last: Annotated[
+        str | None,
+        typer.Option("--last", metavar="DURATION", help="Only the rows of this long before now, such as 1d."),
+    ] = None,
+    threshold: Annotated[
+        float,
+        typer.Option("--threshold", metavar="X", help="The distance, from 0 to 1, above which it is drift."),
+    ] = _DRIFT_THRESHOLD,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option("--ignore", metavar="FEATURE", help="Leave out a feature, or a glob. May be repeated."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """Compare a dataset with a baseline. Exits with 3 if a feature has drifted."""
+    from headrace.cli.display import to_json, working
+    from headrace.cli.drift_display import show_drift
+    from headrace.drift.baseline import read_baseline
+    from headrace.drift.compare import compare, start_of_last
+    from headrace.shards.dataset import Dataset
+
+    if not 0 <= threshold < 1:
+        raise ConfigError(
+            f"--threshold: expected a distance from 0 to under 1, such as 0.1, not {threshold:g}"
+        )
+    start_ms, saved = None if last is None else start_of_last(last), read_baseline(baseline)
+    with working("Sampling the dataset"):
+        report = compare(Dataset(dataset), saved, threshold, start_ms, ignore or ())
+    if as_json:
+        typer.echo(to_json(report))
+    else:
+        show_drift(report)
+    if report.drifted:
+        raise typer.Exit(_DRIFTED)
 
 
 def verify(dataset: DatasetArg) -> None:

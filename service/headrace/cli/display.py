@@ -1,11 +1,14 @@
-"""Terminal output for `check`, `init` and `inspect`: tables that fit any width, sample values and findings.
+"""Terminal output for the commands: tables that fit any width, numbers, sample values and findings.
 
 Every cell is a rich `Text`, so that no data is read as markup.
 """
 
 import io
+import json
 import math
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -32,6 +35,10 @@ _UNLABELLED_HEADINGS = {"type", "notes"}
 
 _PREVIEW_CHARACTERS = 40
 
+_DIGITS, _MAX_DIGITS = 4, 15
+_EXPONENT_FROM = 1e8
+_MIN_RATIO = 0.001
+
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "bold red", "hint": "cyan"}
 _SHOWN_VALUES = 3
 _MIN_SAMPLES_WIDTH = 16
@@ -44,6 +51,16 @@ def open_console() -> Console:
     if not console.is_terminal:
         console.width = _WIDTH_IN_A_PIPE
     return console
+
+
+def working(task: str) -> AbstractContextManager[object]:
+    """A spinner on standard error, if that is a terminal."""
+    return Console(stderr=True).status(task) if sys.stderr.isatty() else nullcontext()
+
+
+def to_json(report: msgspec.Struct) -> str:
+    """msgspec turns an overflowed number into null, and then `json` escapes terminal controls."""
+    return json.dumps(msgspec.json.decode(msgspec.json.encode(report)), indent=2)
 
 
 def text(content: str, style: str = "") -> Text:
@@ -71,6 +88,13 @@ def fit_table(rows: Sequence[Row], width: int, numeric: Collection[str] = ()) ->
     return table
 
 
+def fit_list(items: Sequence[str], width: int) -> str:
+    """Join as many of the items as fit, and at least one."""
+    while len(items) > 1 and width_of(", ".join(items)) > width:
+        items = items[:-1]
+    return ", ".join(items)
+
+
 def _headings(rows: Sequence[Row]) -> list[str]:
     """Return the headings of the columns that are not empty."""
     return [heading for heading in rows[0] if any(row[heading] for row in rows)]
@@ -86,6 +110,32 @@ def _list_item(row: Row, numeric: Collection[str]) -> Iterator[RenderableType]:
         if cell
     ]
     yield Padding(Text(", ").join(details), (0, 0, 0, COLUMN_GAP), expand=False)
+
+
+def number(value: float | None, spread: float = 0) -> str:
+    """Format with four digits, or with more if the spread is small compared with the value."""
+    if value is None or isinstance(value, int):
+        return "" if value is None else str(value)
+    digits = _DIGITS
+    if 1 < abs(value) < 10**_MAX_DIGITS:
+        digits = max(digits, len(str(round(abs(value)))))
+    if 0 < spread < abs(value):
+        digits = max(digits, math.ceil(math.log10(abs(value) / spread)) + 2)
+    return f"{value:.{min(digits, _MAX_DIGITS)}g}"
+
+
+def short_number(value: float | None) -> str:
+    """Like `number`, but a large value is written with an exponent."""
+    return number(value) if value is None or abs(value) < _EXPONENT_FROM else f"{value:.{_DIGITS}g}"
+
+
+def percent(ratio: float) -> str:
+    """Format a ratio. One that is close to 0% or 100% is never rounded to it."""
+    if 0 < ratio < _MIN_RATIO:
+        return f"<{_MIN_RATIO:.1%}"
+    if 1 - _MIN_RATIO < ratio < 1:
+        return f">{1 - _MIN_RATIO:.1%}"
+    return f"{round(100 * ratio, 1):g}%"
 
 
 class Binary(msgspec.Struct):
@@ -174,9 +224,7 @@ def _feature_rows(batch: Batch, width: int) -> list[Row]:
     rows = [_feature_row(feature) for feature in features]
     room = max(width - table_width(rows) - COLUMN_GAP, _MIN_SAMPLES_WIDTH)
     for row, values in zip(rows, samples, strict=True):
-        while len(values) > 1 and width_of(", ".join(values)) > room:
-            values.pop()
-        cell = text(", ".join(values))
+        cell = text(fit_list(values, room))
         cell.truncate(room, overflow="ellipsis")
         row["samples"] = cell.plain
     return rows

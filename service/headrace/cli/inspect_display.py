@@ -11,30 +11,33 @@ from rich.text import Text
 from headrace.cli.display import (
     COLUMN_GAP,
     Row,
+    fit_list,
     fit_table,
+    number,
     open_console,
+    percent,
     preview,
+    short_number,
     table_width,
     text,
     width_of,
 )
 from headrace.cli.inspect_report import DatasetReport, JoinInputs, Totals
 from headrace.config.values import SECONDS_PER_UNIT
+from headrace.drift.baseline import SHOWN_PERCENTILES
 from headrace.shards.log.entry import lost_offsets
 from headrace.steps.row_steps import DROPPING_STEPS
 from headrace.text import byte_size, counted
 
 _SAMPLE_WIDTH = 24
 _MAX_LISTED = 8
+_FREQUENT_VALUES = 5
 _NUMERIC = {"share", "target", "partition", "offsets", "records", "shards", "size", "version", "features"}
-_NUMERIC |= {"rows taken", "null", "min", "mean", "max", "std", "count"}
+_NUMERIC |= {"rows taken", "null", "min", "mean", "max", "std", "count", "distinct"}
+_NUMERIC |= {f"p{each}" for each in SHOWN_PERCENTILES}
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " .:-=+*#@"
-
-_DIGITS, _MAX_DIGITS = 4, 15
-_EXPONENT_FROM = 1e8
-_MIN_RATIO = 0.001
 
 
 def show_report(report: DatasetReport) -> None:
@@ -44,6 +47,8 @@ def show_report(report: DatasetReport) -> None:
     def table(rows: list[Row]) -> RenderableType | None:
         return fit_table(rows, width, _NUMERIC) if rows else None
 
+    rows = report.baseline.sampled_rows if report.baseline else 0
+    sampled = f", in a sample of {counted(rows, 'row')}" if rows < report.records else ""
     sections = {
         "Join": table(_join(report.join)) if report.join else None,
         f"Splits, by {report.split_by}": table(_splits(report)),
@@ -51,6 +56,8 @@ def show_report(report: DatasetReport) -> None:
         "Schema versions": table(_versions(report)),
         "Row steps": table(_steps(report)),
         "Features": table(_features(report, width, heights)),
+        f"Percentiles{sampled}": table(_percentiles(report, width)),
+        f"Frequent values{sampled}": table(_frequent_values(report, width)),
         "Sample rows": _samples(report.samples, width),
         "Dead letters": table(_dead_letters(report)),
     }
@@ -112,8 +119,8 @@ def _splits(report: DatasetReport) -> list[Row]:
     return [
         {
             "split": split.name,
-            "share": _percent(split.records / report.records) if report.records else "",
-            "target": _percent(split.fraction),
+            "share": percent(split.records / report.records) if report.records else "",
+            "target": percent(split.fraction),
             **_total_cells(split),
         }
         for split in report.splits
@@ -173,7 +180,7 @@ def _features(report: DatasetReport, width: int, heights: str) -> list[Row]:
     """Return the most detailed table that fits. If none does, return the first, to be shown as a list."""
     rows = [_feature(name, fields, heights) for name, fields in report.features.items()]
     shortened = [
-        row | {key: _short_number(fields[key]) for key in ("min", "mean", "max")}
+        row | {key: short_number(fields[key]) for key in ("min", "mean", "max")}
         for row, fields in zip(rows, report.features.values(), strict=True)
     ]
     tables = (rows, list(_stack_notes(rows)), list(_stack_notes(shortened)))
@@ -194,11 +201,11 @@ def _feature(name: str, fields: dict[str, Any], heights: str) -> Row:
     return {
         "feature": name,
         "type": fields["type"].replace(" or null", "?"),
-        "null": _percent(fields["null_ratio"]) if fields["null_ratio"] else "",
-        "min": _number(low, spread),
-        "mean": _number(fields["mean"], spread),
-        "max": _number(high, spread),
-        "std": "" if variance is None else _short_number(math.sqrt(variance)),
+        "null": percent(fields["null_ratio"]) if fields["null_ratio"] else "",
+        "min": number(low, spread),
+        "mean": number(fields["mean"], spread),
+        "max": number(high, spread),
+        "std": "" if variance is None else short_number(math.sqrt(variance)),
         "histogram": _histogram_bars(histogram["counts"], heights) if spread else "",
         "notes": ", ".join(_notes(fields)),
     }
@@ -214,6 +221,33 @@ def _notes(fields: dict[str, Any]) -> Iterator[str]:
         if lengths and lengths["count"]:
             least = "" if lengths["min"] == lengths["max"] else f"{lengths['min']:,} to "
             yield least + counted(lengths["max"], unit)
+
+
+def _percentiles(report: DatasetReport, width: int) -> list[Row]:
+    """With shorter numbers, if that is what makes the table fit."""
+    exact, shortened = [], []
+    for name, fields in report.features.items():
+        if found := fields["percentiles"]:
+            spread = max(found.values()) - min(found.values())
+            exact.append({"feature": name} | {key: number(each, spread) for key, each in found.items()})
+            shortened.append({"feature": name} | {key: short_number(each) for key, each in found.items()})
+    return shortened if exact and table_width(shortened) <= width < table_width(exact) else exact
+
+
+def _frequent_values(report: DatasetReport, width: int) -> list[Row]:
+    """With as many values as fit, and at least one."""
+    features = {name: fields for name, fields in report.features.items() if fields["top_values"]}
+    rows = [{"feature": name, "distinct": f"{each['distinct']:,}"} for name, each in features.items()]
+    room = width - table_width(rows) - COLUMN_GAP if rows else 0
+    for row, fields in zip(rows, features.values(), strict=True):
+        top = fields["top_values"][:_FREQUENT_VALUES]
+        if top[0]["count"] == 1 and fields["distinct"] > len(top):
+            row["most frequent"] = "(no value repeats)"
+        else:
+            row["most frequent"] = fit_list(
+                [f"{preview(each['value'])} {percent(each['share'])}" for each in top], room
+            )
+    return rows
 
 
 def _dead_letters(report: DatasetReport) -> list[Row]:
@@ -237,32 +271,6 @@ def _samples(samples: list[dict[str, Any]], width: int) -> Table | None:
     for name in samples[0]:
         table.add_row(text(name, "cyan"), *(text(preview(row[name])) for row in shown))
     return table
-
-
-def _number(value: float | None, spread: float = 0) -> str:
-    """Format with four digits, or with more if the spread is small compared with the value."""
-    if value is None or isinstance(value, int):
-        return "" if value is None else str(value)
-    digits = _DIGITS
-    if 1 < abs(value) < 10**_MAX_DIGITS:
-        digits = max(digits, len(str(round(abs(value)))))
-    if 0 < spread < abs(value):
-        digits = max(digits, math.ceil(math.log10(abs(value) / spread)) + 2)
-    return f"{value:.{min(digits, _MAX_DIGITS)}g}"
-
-
-def _short_number(value: float | None) -> str:
-    """Like `_number`, but a large value is written with an exponent."""
-    return _number(value) if value is None or abs(value) < _EXPONENT_FROM else f"{value:.{_DIGITS}g}"
-
-
-def _percent(ratio: float) -> str:
-    """Format a ratio. One that is close to 0% or 100% is never rounded to it."""
-    if 0 < ratio < _MIN_RATIO:
-        return f"<{_MIN_RATIO:.1%}"
-    if 1 - _MIN_RATIO < ratio < 1:
-        return f">{1 - _MIN_RATIO:.1%}"
-    return f"{round(100 * ratio, 1):g}%"
 
 
 def _histogram_bars(counts: Sequence[int], heights: str) -> str:

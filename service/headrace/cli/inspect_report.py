@@ -1,16 +1,20 @@
 """Gathers what `inspect` shows. The fields of these structs are the keys of `--json`: do not rename them."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from headrace.cli.display import plain_values
+from headrace.drift import baseline
+from headrace.drift.baseline import Baseline, Profile
+from headrace.drift.profile import for_baseline, profile_features
+from headrace.drift.sample import draw_sample
 from headrace.errors import DamagedFile, HeadraceError
 from headrace.features.batch import Batch
 from headrace.features.feature import FeatureSet
@@ -29,6 +33,8 @@ VERSION = 1
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 _SAMPLE_ROWS = 3
+_TOP_VALUES = 10
+_MAX_SAMPLING_PROBLEMS = 3
 
 
 class Totals(msgspec.Struct, kw_only=True):
@@ -106,10 +112,7 @@ class DatasetReport(Totals):
     samples: list[dict[str, Any]]
     dead_letters: list[DeadLetterGroup]
     problems: list[str]
-
-    def to_json(self) -> str:
-        """msgspec turns an overflowed number into null, and then `json` escapes terminal controls."""
-        return json.dumps(msgspec.json.decode(msgspec.json.encode(self)), indent=2)
+    baseline: Baseline | None
 
 
 def build_report(dataset: Dataset) -> DatasetReport:
@@ -121,6 +124,7 @@ def build_report(dataset: Dataset) -> DatasetReport:
         samples = _sample_rows(dataset, shards)
     except HeadraceError as error:
         samples, problems = [], [str(error)]
+    profiles, sampled = _profiles(dataset, shards, problems) if newest.reader else ({}, None)
     return DatasetReport(
         version=VERSION,
         topic=dataset.topic,
@@ -143,10 +147,11 @@ def build_report(dataset: Dataset) -> DatasetReport:
         ],
         partitions=_partitions(dataset, shards),
         versions=_versions(dataset, shards),
-        features=_features(dataset, shards, problems),
+        features=_features(dataset, shards, profiles, problems),
         samples=samples,
         dead_letters=_dead_letters(dataset, problems),
         problems=list(dict.fromkeys(problems)),
+        baseline=sampled,
         **_totals(shards),
     )
 
@@ -233,14 +238,48 @@ def _with_more_masks(features: FeatureSet, previous: FeatureSet) -> list[str]:
     ]
 
 
-def _features(dataset: Dataset, shards: list[Shard], problems: list[str]) -> dict[str, dict[str, Any]]:
+def _profiles(
+    dataset: Dataset, shards: list[Shard], problems: list[str]
+) -> tuple[dict[str, Profile], Baseline | None]:
+    try:
+        sample = draw_sample(dataset, shards)
+    except HeadraceError as error:
+        problems.append(str(error))
+        return {}, None
+    problems += map(str, sample.errors[:_MAX_SAMPLING_PROBLEMS])
+    profiles = profile_features(dataset.schema, sample)
+    kept = {name: for_baseline(name, each) for name, each in profiles.items()}
+    return profiles, Baseline(baseline.VERSION, len(sample.batch), len(sample.errors), kept)
+
+
+def _features(
+    dataset: Dataset, shards: list[Shard], profiles: dict[str, Profile], problems: list[str]
+) -> dict[str, dict[str, Any]]:
     if dataset.versions[dataset.position.features_version].reader is None:
         return {}
     statistics = read_statistics(dataset, shards, lambda error: problems.append(str(error)))
     described = describe(statistics, dataset.features)
     return {
-        name: {"type": dataset.features[name].type_text, **_fields(each)} for name, each in described.items()
+        name: {
+            "type": dataset.features[name].type_text,
+            **_fields(each),
+            **_sampled_fields(profiles.get(name)),
+        }
+        for name, each in described.items()
     }
+
+
+def _sampled_fields(profile: Profile | None) -> dict[str, Any]:
+    fields: dict[str, Any] = dict.fromkeys(("percentiles", "distinct", "top_values"))
+    if profile and profile.numbers:
+        fields["percentiles"] = profile.numbers.summary()
+    if profile and (categories := profile.categories):
+        fields["distinct"] = len(categories.counts)
+        fields["top_values"] = [
+            {"value": value, "count": count, "share": count / categories.total}
+            for value, count in islice(categories.counts.items(), _TOP_VALUES)
+        ]
+    return fields
 
 
 def _fields(statistics: FeatureStatistics | Lengths) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Samples a dataset, describes each feature, and compares that with an earlier description."""
