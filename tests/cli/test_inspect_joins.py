@@ -23,6 +23,9 @@ def test_a_join_shows_its_inputs_its_dropped_rows_and_no_offsets(broker, topic, 
         "lookups": {"customers": {"key": {"user": "id"}}},
     }
     assert (found["time"], found["versions"][0]["steps"]["where"]) == ("at", shop.join["where"])
+    (tmp_path / "baseline.json").write_text(json.dumps(found))
+    compared = headrace("drift", shop.path, tmp_path / "baseline.json", "--last", "99999d")
+    assert compared.code == 0 and compared.line("Now: 7 sampled rows") and compared.line("clicks values 0.00")
     assert json.loads(headrace("inspect", shop.path.with_name("clicks"), "--json").out)["join"] is None
 
 

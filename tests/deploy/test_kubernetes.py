@@ -4,7 +4,9 @@ from functools import cache
 
 import pytest
 import yaml
+from typer.main import get_command
 
+from headrace.cli import app
 from headrace.config import load_config
 from headrace.kafka.clients import check_properties
 from headrace.shards.stores.location import open_store
@@ -16,6 +18,7 @@ MANIFESTS = ROOT / "deploy/kubernetes"
 OVERLAYS = ["s3", "shared-volume"]
 COLLECTIONS = {
     "ConfigMap": "/api/v1/namespaces/strict/configmaps",
+    "CronJob": "/apis/batch/v1/namespaces/strict/cronjobs",
     "Deployment": "/apis/apps/v1/namespaces/strict/deployments",
     "PersistentVolumeClaim": "/api/v1/namespaces/strict/persistentvolumeclaims",
     "Pod": "/api/v1/namespaces/strict/pods",
@@ -64,6 +67,29 @@ def test_the_api_server_does_enforce_that_level(submit):
     answer = submit(pod | {"spec": pod["spec"] | {"securityContext": {}}})
     assert answer.status_code == 403
     assert "restricted" in answer.text
+
+
+def test_the_drift_job_is_admitted_and_finds_its_baseline(submit, tmp_path):
+    shutil.copytree(MANIFESTS, tmp_path / "kubernetes")
+    (mine := tmp_path / "kubernetes/production").mkdir()
+    (mine / "kustomization.yaml").write_text(
+        "{resources: [../overlays/s3], components: [../components/drift]}"
+    )
+    job = build(mine)["CronJob"]
+    pod = pod_of({"Deployment": job["spec"]["jobTemplate"]})
+    for item in (job, pod):
+        answer = submit(item)
+        assert (answer.status_code, answer.headers.get("Warning")) == (201, None), answer.text
+
+    (container,), service = pod["spec"]["containers"], pod_of(overlay("s3"))
+    assert container["image"] == service["spec"]["containers"][0]["image"]
+    assert not service["metadata"]["labels"].items() <= pod["metadata"]["labels"].items()
+    name, *arguments = container["args"]
+    given = get_command(app).commands[name].make_context(name, arguments).params
+    folder, _, file = str(given["baseline"]).rpartition("/")
+    (volume,) = (each["name"] for each in container["volumeMounts"] if each["mountPath"] == folder)
+    (config_map,) = (each["configMap"]["name"] for each in pod["spec"]["volumes"] if each["name"] == volume)
+    assert f"kubectl create configmap {config_map} --from-file={file}\n" in examples("docs/drift.md", "sh")
 
 
 def config_in_pod(objects, root, monkeypatch):

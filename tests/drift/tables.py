@@ -68,4 +68,4 @@ def store(folder, *tables, file_format="tfrecord", times_ms=None, partition=0, o
         parts.append(Decoded(messages, batch, np.arange(len(batch)), {}, ["1"], np.zeros_like(offsets)))
         offset += len(batch)
     write(writer, *parts, partition=partition)
-    return folder / TOPIC
+    return f"{folder}/{TOPIC}" if isinstance(folder, str) else folder / TOPIC

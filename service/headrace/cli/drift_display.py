@@ -33,8 +33,8 @@ def show_drift(report: DriftReport) -> None:
         console.print(fit_table(steady, console.width, _NUMERIC))
     notes = [*map(text, _notes(report)), *(text(f"warning: {each}", "yellow") for each in report.warnings)]
     if notes:
-        console.print(Text(), *notes, sep="\n")
-    console.print(Text(), _verdict(report), sep="\n")
+        console.print(Text(), *notes, sep="\n", soft_wrap=not console.is_terminal)
+    console.print(Text(), _verdict(report), sep="\n", soft_wrap=not console.is_terminal)
 
 
 def _overview(report: DriftReport) -> Iterator[str]:

@@ -102,7 +102,8 @@ class _AnyReport(_Versioned):
 
 
 def read_baseline(path: Path) -> SavedReport:
-    content = _read(path)
+    if not (content := _read(path)).strip():
+        raise ConfigError(f"{path} is empty, as it is if `inspect` failed. {_REMEDY}")
     try:
         outline = msgspec.json.decode(content, type=_AnyReport)
     except (msgspec.DecodeError, RecursionError) as error:

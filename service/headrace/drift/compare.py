@@ -223,7 +223,9 @@ def _odds_for_each(measure_count: int) -> float:
 
 
 def _judge(pair: _Pair, threshold: float, odds: float) -> Measure:
-    distance, noise = (round(each, DECIMALS) for each in (pair.distance.value, pair.distance.noise(odds)))
+    distance, noise = (
+        round(each, DECIMALS) for each in (pair.distance.value, min(pair.distance.noise(odds), 1))
+    )
     limit = max(threshold, noise)
     return Measure(pair.name, distance, noise, limit, distance > limit, pair.baseline, pair.current)
 

@@ -100,13 +100,21 @@ def _places(series: Ints) -> tuple[Ints, Ints]:
 
 
 def _is_counter(values: NDArray[Any], series: Ints) -> bool:
-    """Each value is compared with one well after it, since neighbours are often a little out of order."""
+    """Each value is compared with ones well after it, since neighbours are often a little out of order."""
     places, lengths = _places(series)
-    steps = np.maximum(lengths // _COUNTER_STEPS, 1)
-    earlier = np.flatnonzero(places + steps < lengths)
-    before, after = values[earlier], values[earlier + steps[earlier]]
-    changes, rises = int((after != before).sum()), int((after > before).sum())
-    return changes >= max(_MIN_CHANGES, len(earlier) / 2) and rises >= _MOST * changes
+
+    def rises(steps: Ints, min_changes: int) -> bool:
+        earlier = np.flatnonzero((steps > 0) & (places + steps < lengths))
+        before, after = values[earlier], values[earlier + steps[earlier]]
+        changes = int((after != before).sum())
+        return (
+            changes >= max(min_changes, len(earlier) / 2) and int((after > before).sum()) >= _MOST * changes
+        )
+
+    # A cycle can rise over a fixed step, but not also from each value to its opposite in the series.
+    return rises(np.maximum(lengths // _COUNTER_STEPS, 1), _MIN_CHANGES) and rises(
+        lengths - 1 - 2 * places, 1
+    )
 
 
 def _are_short_lived(values: Sequence[str], counts: Counter[str], series: Ints) -> bool:

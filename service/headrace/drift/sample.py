@@ -36,7 +36,9 @@ MAX_READ_BYTES = 256 * MIB
 MAX_SCANNED_BYTES = 2048 * MIB
 """A TFRecord file has no index, so the way to a block leads through all the bytes before it."""
 
+_MAX_COLUMN_READS = 100_000  # Each column of a Parquet shard takes about 60 microseconds, however small.
 _MIN_BLOCKS = 16
+_MEAN_SHARDS_PER_BLOCK = 8
 _FEWER_BLOCKS = 0.9
 _THREADS = 8
 
@@ -86,7 +88,7 @@ def draw_sample(dataset: Dataset, shards: Sequence[Shard], start_ms: int | None 
     times = RowTimes(dataset)
     in_order = sorted(shards, key=lambda each: (each.split or "", each.partition, each.seq, each.path))
     sources = [each for shard in in_order if (each := _source(shard, times, start_ms)).rows]
-    reads, share_read = _plan(sources, can_seek=dataset.format == "parquet")
+    reads, share_read = _plan(sources, dataset)
     reservoir, readers = _Reservoir(Layout(dataset.features)), threading.local()
 
     def run(read: _Read) -> HeadraceError | None:
@@ -135,32 +137,43 @@ def _source(shard: Shard, times: RowTimes, start_ms: int | None) -> _Source:
     return _Source(shard, range(math.ceil(first), shard.count))
 
 
-def _plan(sources: Sequence[_Source], can_seek: bool) -> tuple[list[_Read], float]:
+def _plan(sources: Sequence[_Source], dataset: Dataset) -> tuple[list[_Read], float]:
     """Return the reads, and the share of all blocks that they cover."""
-    counts = np.array([min(math.ceil(each.size / BLOCK_BYTES), len(each.rows)) for each in sources], np.int64)
-    if not (total := int(counts.sum())):
+    if not sources:
         return [], 1.0
-    ends, chosen = np.cumsum(counts), spread(total, _affordable_blocks(sources, counts, can_seek))
+    can_seek, counts = dataset.format == "parquet", _block_counts(sources)
+    max_blocks = min(MAX_BLOCKS, _MAX_COLUMN_READS // len(dataset.features)) if can_seek else MAX_BLOCKS
+    ends, total = np.cumsum(counts), int(counts.sum())
+    chosen = spread(total, _affordable_blocks(sources, counts, max_blocks, can_seek))
     series: dict[tuple[str | None, int], int] = {}
     reads: list[_Read] = []
     for block, index in zip(chosen.tolist(), np.searchsorted(ends, chosen, "right").tolist(), strict=True):
         source, count = sources[index], int(counts[index])
-        place, size = block - int(ends[index]) + count, len(source.rows)
-        is_same_shard = bool(reads) and reads[-1].source is source
-        can_skip = can_seek and not source.is_filtered
-        if not is_same_shard or (can_skip and block - 1 not in reads[-1].blocks):
+        is_same_pass = bool(reads) and reads[-1].source is source
+        if is_same_pass and can_seek and not source.is_filtered:
+            skipped = block - next(reversed(reads[-1].blocks)) - 1
+            is_same_pass = skipped * source.size / count < BLOCK_BYTES
+        if not is_same_pass:
             number = series.setdefault((source.shard.split, source.shard.partition), len(series))
             reads.append(_Read(source, number, {}))
-        reads[-1].blocks[block] = source.rows[size * place // count : size * (place + 1) // count]
+        place, rows = block - int(ends[index]) + count, len(source.rows)
+        reads[-1].blocks[block] = source.rows[rows * place // count : rows * (place + 1) // count]
     return reads, len(chosen) / total
 
 
-def _affordable_blocks(sources: Sequence[_Source], counts: Ints, can_seek: bool) -> int:
+def _block_counts(sources: Sequence[_Source]) -> Ints:
+    """Among thousands of tiny shards, a large one needs small blocks. It could otherwise be missed whole."""
+    rows, sizes = np.array([len(each.rows) for each in sources]), np.array([each.size for each in sources])
+    counts = np.ceil(np.maximum(sizes / BLOCK_BYTES, rows / (_MEAN_SHARDS_PER_BLOCK * rows.mean())))
+    return np.asarray(np.minimum(counts, rows), np.int64)
+
+
+def _affordable_blocks(sources: Sequence[_Source], counts: Ints, max_blocks: int, can_seek: bool) -> int:
     total = int(counts.sum())
     scanned = np.array([each.shard.size * (each.is_filtered or not can_seek) for each in sources])
     # Most of a filtered shard may be too old, and then only a larger read finds enough rows.
     limit = MAX_SCANNED_BYTES if any(each.is_filtered for each in sources) else MAX_READ_BYTES
-    share = min(1, MAX_BLOCKS / total, limit / sum(each.size for each in sources))
+    share = min(1, max_blocks / total, limit / sum(each.size for each in sources))
     # On average, a block lies half-way through its shard.
     while scanned @ np.minimum(1, share * (counts + 1) / 2) > MAX_SCANNED_BYTES:
         share *= _FEWER_BLOCKS
