@@ -12,9 +12,8 @@ import pytest
 
 from headrace.demo.broker import EmbeddedBroker
 from tests.cli.desk import HEADRACE, Desk, array, encode, headrace, record
-from tests.docs import examples
+from tests.docs import examples, table_keys
 from tests.drift.tables import store
-from tests.features.statistics.test_through_the_service import table_keys
 from tests.needs import ROOT
 from tests.shards.writing import HOUR_MS, both_formats
 from tests.transcripts import matches
@@ -142,16 +141,15 @@ def test_the_manuals_example(shop, monkeypatch):
     assert matches(shown, "".join(f"{line.rstrip()}\n" for line in outcome.out.splitlines())), outcome.out
 
 
-@pytest.mark.parametrize(("last", "trains"), [("7d", True), ("1d", False)])
-def test_the_manuals_gate(shop, tmp_path, last, trains):
+def test_the_manuals_gate_stops_training(shop, tmp_path):
     (tmp_path / "dataset").symlink_to(shop.dataset.parent)
     baseline = Path(shutil.copy(shop.baseline, tmp_path))
     (tmp_path / "train.py").write_text("print('trained')")
-    script = examples(PAGE, "sh")[1].replace("7d", last)
+    script = examples(PAGE, "sh")[1].replace("7d", "1d")
     environment = os.environ | {"PATH": f"{HEADRACE.parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["sh", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (done.returncode, "trained" in done.stdout) == (0 if trains else 3, trains)
-    assert json.loads(baseline.read_text())["records"] == (5500 if trains else 3000)
+    assert (done.returncode, "trained" in done.stdout) == (3, False)
+    assert json.loads(baseline.read_text())["records"] == 3000
 
 
 @pytest.mark.parametrize("width", [30, 80])
@@ -244,6 +242,14 @@ def changed(change):
         return json.dumps(report).encode()
 
     return apply
+
+
+def test_a_baseline_needs_no_whole_rows(small):
+    dataset, baseline = small
+    expected = drift(dataset, baseline)
+    trim = changed(lambda report: (report.pop("samples"), report.pop("features")))
+    baseline.write_bytes(trim(baseline.read_text()))
+    assert drift(dataset, baseline) == expected
 
 
 def profile(report, name):

@@ -26,11 +26,11 @@ VERSION = 1
 FALSE_ALARM_ODDS = 0.01
 """For a whole comparison. Its measures share them equally."""
 
-VALUES, CATEGORIES, ONE_VALUE = "values", "categories", "one value"
-OTHERS = "(others)"
-
-_SHOWN_CATEGORIES = 8
+CATEGORIES, ONE_VALUE = "categories", "one value"
 DECIMALS = 4
+
+_OTHERS = "(others)"
+_SHOWN_CATEGORIES = 8
 _MIN_ROWS_TO_SEE_MOVEMENT = 50
 
 Shown = dict[str, float]
@@ -177,7 +177,7 @@ def _as_time(time_ms: int) -> datetime:
 
 
 def time_text(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _matching(globs: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -239,7 +239,7 @@ def _severity(measure: Measure) -> tuple[bool, bool, float]:
 def _pairs(before: Profile, now: Profile, is_moving: bool) -> Iterator[_Pair]:
     if not is_moving:
         if before.numbers and now.numbers:  # A float32 0.1 must equal a float64 0.1.
-            yield _numbers(VALUES, before.numbers, now.numbers, "float32" in (before.type, now.type))
+            yield _numbers("values", before.numbers, now.numbers, "float32" in (before.type, now.type))
         if before.categories and now.categories:
             yield from _categories(before.categories, now.categories)
         yield from _lengths("byte lengths", before.byte_lengths, now.byte_lengths)
@@ -289,6 +289,6 @@ def _categories(before: Categories, now: Categories) -> Iterator[_Pair]:
     rests = [1 - sum(side.counts.get(value, 0) for value in values) / side.total for side in (before, now)]
     if any(rests):
         for side, rest in zip(shown, rests, strict=True):
-            side[OTHERS] = side.get(OTHERS, 0) + rest
+            side[_OTHERS] = side.get(_OTHERS, 0) + rest
     yield _Pair(CATEGORIES, measures.total_variation(before, now), *shown)
     yield _Pair(ONE_VALUE, measures.largest_share_change(before, now), *shown)

@@ -13,7 +13,7 @@ from headrace.features.feature import Feature, LogicalType
 from headrace.features.select import METADATA_PREFIX
 from headrace.kernels.jit import Ints
 
-TIME, COUNTER, ID, POSITION = "time", "counter", "id", "position in Kafka"
+_TIME, _COUNTER, _ID, _POSITION = "time", "counter", "id", "position in Kafka"
 
 _POSITIONS = (f"{METADATA_PREFIX}offset", f"{METADATA_PREFIX}partition")
 _TIMES_OF_DAY = (LogicalType.TIME_MILLIS, LogicalType.TIME_MICROS)
@@ -21,7 +21,7 @@ _TIMES_OF_DAY = (LogicalType.TIME_MILLIS, LogicalType.TIME_MICROS)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])")
 _ID_WORDS = {"id", "ids", "uuid", "guid", "key"}
 _TIME_WORDS = {"at", "created", "date", "datetime", "day", "epoch", "time", "timestamp", "ts", "updated"}
-_DATE_TEXT = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{4}|\d{10}(\d{3})?\Z")
+_DATE_TEXT = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{4}|1\d{9}(\d{3})?\Z")
 _UUID_TEXT = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\Z", re.IGNORECASE)
 
 _FIRST_YEAR, _LAST_YEAR = 2000, 2050
@@ -41,19 +41,19 @@ _MAX_UNREPEATED = 0.25
 def moving_number(feature: Feature, values: NDArray[Any], series: Ints) -> str | None:
     """What kind of moving number it is, if any. The values are finite, and in the log's order."""
     if feature.source in _POSITIONS:
-        return POSITION
+        return _POSITION
     if feature.time_unit not in (None, *_TIMES_OF_DAY) or _is_epoch_time(feature.name, values):
-        return TIME
+        return _TIME
     if _is_counter(values, series):
-        return COUNTER
+        return _COUNTER
     is_named_id = values.dtype.kind == "i" and _has_id_name(feature.name)
-    return ID if is_named_id and _are_many(len(np.unique(values)), len(values)) else None
+    return _ID if is_named_id and _are_many(len(np.unique(values)), len(values)) else None
 
 
 def moving_text(values: Sequence[str], counts: Counter[str], series: Ints) -> str | None:
     if _mostly_match(_DATE_TEXT, counts):
-        return TIME
-    return ID if _are_short_lived(values, counts, series) else None
+        return _TIME
+    return _ID if _are_short_lived(values, counts, series) else None
 
 
 def is_text_id(name: str, counts: Counter[str]) -> bool:

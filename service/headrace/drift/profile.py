@@ -14,6 +14,7 @@ from headrace.decode.formats import typed_features
 from headrace.drift.baseline import PERCENTILES, ArrayProfile, Categories, Numbers, Profile, Share
 from headrace.drift.moving import is_text_id, moving_number, moving_text
 from headrace.drift.sample import MAX_ROWS, Sample, spread
+from headrace.errors import SchemaError
 from headrace.features.feature import DType, Feature, LogicalType, ReaderSchema
 from headrace.features.strings import to_objects
 from headrace.kernels.columns import COUNT, ROWS
@@ -37,8 +38,12 @@ _MAX_GROUPS = 20
 
 def profile_features(schema: ReaderSchema, sample: Sample) -> dict[str, Profile]:
     """Every feature but the masks, in schema order, with the count of every category."""
+    try:
+        features = typed_features(schema)
+    except SchemaError:  # The shards can be read without it. Booleans then pass for numbers.
+        features = schema.features
     profiler = _Profiler(sample)
-    return {each.name: profiler.profile(each) for each in typed_features(schema) if not each.is_mask}
+    return {each.name: profiler.profile(each) for each in features if not each.is_mask}
 
 
 def for_baseline(name: str, profile: Profile) -> Profile:
@@ -90,6 +95,8 @@ class _Profiler:
         nulls = self._share(is_null, rows)
         cells, rows = self._batch.cells(feature.name)[items[~is_null]], rows[~is_null]
         arrays = tuple(self._array(path[: depth + 1]) for depth in range(len(path)))
+        if feature.shape:  # A null array is padded with nulls, which are counted already.
+            arrays = tuple(replace(each, nulls=None) for each in arrays)
         if feature.logical_type == LogicalType.BOOLEAN:
             values = np.where(cells, "true", "false").tolist()
             categories = self._categories(values, Counter(values), rows)

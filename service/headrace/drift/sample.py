@@ -142,7 +142,8 @@ def _plan(sources: Sequence[_Source], dataset: Dataset) -> tuple[list[_Read], fl
     if not sources:
         return [], 1.0
     can_seek, counts = dataset.format == "parquet", _block_counts(sources)
-    max_blocks = min(MAX_BLOCKS, _MAX_COLUMN_READS // len(dataset.features)) if can_seek else MAX_BLOCKS
+    columns = max(len(dataset.features), 1)
+    max_blocks = min(MAX_BLOCKS, _MAX_COLUMN_READS // columns) if can_seek else MAX_BLOCKS
     ends, total = np.cumsum(counts), int(counts.sum())
     chosen = spread(total, _affordable_blocks(sources, counts, max_blocks, can_seek))
     series: dict[tuple[str | None, int], int] = {}
@@ -190,7 +191,7 @@ def _read_blocks(
     position = 0 if times_of else int(starts[0])
     with closing(reader.read(shard, position)) as batches:
         for batch in batches:
-            places = np.arange(position, position := position + len(batch))
+            places = position + np.arange(len(batch))
             blocks = np.searchsorted(starts, places, "right") - 1
             is_wanted = (blocks >= 0) & (places < stops[blocks])
             if times_of:
@@ -200,7 +201,7 @@ def _read_blocks(
             rows["key"], rows["size"] = _random(random, len(wanted)), _mean_row_bytes(batch)
             rows["series"], rows["block"], rows["row"] = read.series, numbers[blocks[wanted]], places[wanted]
             reservoir.add(batch, wanted, rows)
-            if position >= stops[-1]:
+            if (position := position + len(batch)) >= stops[-1]:
                 return
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import json
-import re
 from itertools import islice
 
 import numpy as np
@@ -15,7 +14,7 @@ from headrace.demo import telemetry
 from headrace.demo.broker import EmbeddedBroker
 from tests.cli import desk as commands
 from tests.cli.desk import Desk, encode, record
-from tests.docs import examples
+from tests.docs import examples, table_keys
 from tests.features.statistics.oracle import assert_describes, assert_describes_elements
 from tests.needs import ROOT
 
@@ -51,12 +50,6 @@ def parsed(dataset, folders):
     files = sorted(map(str, dataset.glob(f"data/{folders}/*.tfrecord")))
     (records,) = tf.data.TFRecordDataset(files).batch(MESSAGES)
     return tf.io.parse_example(records, {name: tf.io.RaggedFeature(dtype) for name, dtype in dtypes.items()})
-
-
-def table_keys(page, heading):
-    """The names in the first column of the table under this column heading."""
-    table = (ROOT / page).read_text().split(f"\n| {heading} |")[1].split("\n\n")[0]
-    return [name for cell in re.findall(r"^\|(.*?)\|", table, re.M) for name in re.findall(r"`(\w+)", cell)]
 
 
 @pytest.mark.parametrize(
