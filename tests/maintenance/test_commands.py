@@ -16,7 +16,7 @@ from tests.ingest.rig import Rig
 from tests.joins.shop import impression
 from tests.maintenance.orders import Orders, both_formats, ids_of
 from tests.needs import ROOT
-from tests.released import rides
+from tests.released import rides, trips
 from tests.released.test_dataset import read
 from tests.shards.writing import edit
 from tests.transcripts import matches
@@ -103,7 +103,7 @@ def test_what_the_first_release_wrote_can_be_changed_and_that_release_then_refus
         pytest.skip("this copy of the source has no git history")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as source:
         source.extractall(tmp_path, filter="data")
-    datasets = [root, *(rides.FOLDER.with_name("format-2") / "out").iterdir()]
+    datasets = [root, *(each.parent for each in trips.FOLDER.glob("*/*/_features"))]
     program = (
         "import sys; from headrace.shards.dataset import Dataset\n"
         "for path in sys.argv[1:]:\n"

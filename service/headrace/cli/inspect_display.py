@@ -22,10 +22,11 @@ from headrace.cli.display import (
     text,
     width_of,
 )
-from headrace.cli.inspect_report import DatasetReport, JoinInputs, Totals
+from headrace.cli.inspect_report import ChangeTotals, DatasetReport, JoinInputs, Totals
 from headrace.config.values import SECONDS_PER_UNIT
 from headrace.drift.baseline import SHOWN_PERCENTILES
 from headrace.shards.log.entry import lost_offsets
+from headrace.shards.log.paths import REPLAYED
 from headrace.steps.row_steps import DROPPING_STEPS
 from headrace.text import byte_size, counted
 
@@ -87,12 +88,28 @@ def _overview(report: DatasetReport) -> Iterator[str]:
             for cause, count in report.dropped_rows.items()
         )
         yield f"Dropped: {', '.join(dropped)}"
+    if changes := ", ".join(_changes(report.changes)):
+        yield f"Changes: {changes}"
     if report.expired_shards:
         yield f"Left out: {counted(report.expired_shards, 'expired shard')}"
     if not report.versions:
         yield "No features yet: the dataset awaits the topic's first good message"
     if not report.dead_letters:
         yield "No dead letters"
+
+
+def _changes(changes: ChangeTotals) -> Iterator[str]:
+    counts = {
+        "replayed": (changes.replayed_records, 0),
+        "erased": (changes.erased_records, changes.erased_dead_letters),
+        "past `retain`": (changes.expired_records, changes.expired_dead_letters),
+    }
+    for outcome, (records, letters) in counts.items():
+        parts = [counted(records, "record")] * bool(records) + [counted(letters, "dead letter")] * bool(
+            letters
+        )
+        if parts:
+            yield f"{' and '.join(parts)} {outcome}"
 
 
 def _total_cells(totals: Totals) -> Row:
@@ -135,7 +152,7 @@ def _partitions(report: DatasetReport) -> list[Row]:
         offsets = f"{each.first_offset} to {each.next_offset - 1}" if taken > 0 else "none"
         rows.append(
             {
-                "partition": str(each.partition),
+                "partition": "replayed" if each.partition == REPLAYED else str(each.partition),
                 **({"rows taken": f"{taken:,}"} if report.join else {"offsets": offsets}),
                 **_total_cells(each),
                 "skipped": ", ".join(f"{kind}: {count:,}" for kind, count in skipped.items() if count),

@@ -89,6 +89,15 @@ class DeadLetterGroup(msgspec.Struct):
     example: DeadLetterExample | None
 
 
+class ChangeTotals(msgspec.Struct):
+    count: int
+    replayed_records: int
+    erased_records: int
+    erased_dead_letters: int
+    expired_records: int
+    expired_dead_letters: int
+
+
 class DatasetReport(Totals):
     """Its counts and statistics leave out the shards that have expired."""
 
@@ -101,6 +110,7 @@ class DatasetReport(Totals):
     folders: str
     join: JoinInputs | None
     expired_shards: int
+    changes: ChangeTotals
     dropped_rows: dict[str, int]
     time: str | None
     time_fallbacks: int
@@ -134,7 +144,8 @@ def build_report(dataset: Dataset) -> DatasetReport:
         compression=dataset.compression,
         folders=dataset.folders,
         join=_join_inputs(newest.settings) if newest.is_join else None,
-        expired_shards=len(logged) - len(shards),
+        expired_shards=_count_files(logged) - _count_files(shards),
+        changes=_changes(dataset),
         dropped_rows=_dropped_rows(dataset),
         time=newest.steps.get("time"),
         time_fallbacks=sum(shard.fallback_rows for shard in shards),
@@ -171,13 +182,30 @@ def _dropped_rows(dataset: Dataset) -> dict[str, int]:
     }
 
 
+def _changes(dataset: Dataset) -> ChangeTotals:
+    erased, expired = dataset.totals.erased, dataset.totals.expired
+    return ChangeTotals(
+        count=dataset.change,
+        replayed_records=dataset.totals.replayed_rows,
+        erased_records=sum(erased.rows.values()),
+        erased_dead_letters=erased.dead_letters,
+        expired_records=sum(expired.rows.values()),
+        expired_dead_letters=expired.dead_letters,
+    )
+
+
+def _count_files(shards: Sequence[Shard]) -> int:
+    """A merged file is one shard to the user."""
+    return len({shard.stored_path for shard in shards})
+
+
 def _totals(shards: Sequence[Shard]) -> dict[str, Any]:
     ends_ms = [
         ms for each in shards for ms in (each.min_timestamp_ms, each.max_timestamp_ms) if ms is not None
     ]
     return {
         "records": sum(shard.count for shard in shards),
-        "shards": len(shards),
+        "shards": _count_files(shards),
         "bytes": sum(shard.size for shard in shards),
         "first_time": _EPOCH + timedelta(milliseconds=min(ends_ms)) if ends_ms else None,
         "last_time": _EPOCH + timedelta(milliseconds=max(ends_ms)) if ends_ms else None,
@@ -198,7 +226,7 @@ def _partitions(dataset: Dataset, shards: list[Shard]) -> list[PartitionTotals]:
             **_totals([shard for shard in log.shards if shard.path in kept]),
         )
 
-    return list(map(partition, dataset.partitions.values()))
+    return [partition(dataset.partitions[each]) for each in dataset.logged_partitions]
 
 
 def _versions(dataset: Dataset, shards: list[Shard]) -> list[VersionTotals]:

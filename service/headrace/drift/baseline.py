@@ -1,6 +1,5 @@
 """The `baseline` in the output of `inspect --json`. Users keep these files: do not rename a field."""
 
-import json
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -136,9 +135,10 @@ def _no_rows(path: Path, outline: _AnyReport) -> ConfigError:
 
 def _read(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        return content.decode(json.detect_encoding(content))  # Windows PowerShell's `>` writes UTF-16.
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise ConfigError(f"cannot read the baseline {path}: {error.strerror}. {_REMEDY}") from None
     except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not text in UTF-8 or UTF-16. {_REMEDY}") from None
+        raise ConfigError(
+            f"{path} is not text in UTF-8, as after `>` in Windows PowerShell. Save it as UTF-8"
+        ) from None

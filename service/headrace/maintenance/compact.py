@@ -1,7 +1,7 @@
 """Merges small files towards a full size, without copying any row many times."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
@@ -82,13 +82,11 @@ def _count(result: Compacted, merges: list[list[Shard]], made: set[int]) -> None
 
 def _plan(view: Dataset, files: list[_File], size_bytes: int, retain_ms: int) -> list[list[Shard]]:
     """The shards of each new file, in the log's order."""
-    groups = defaultdict(list)
+    groups, columns = defaultdict(list), _column_sets(view)
     for file in (each for each in files if not _is_full([each], size_bytes)):
         first = file[0]
-        # A Parquet file has one set of columns.
-        version = first.features_version if view.format == "parquet" else None
         period = period_of(view, first, retain_ms) if retain_ms else None
-        groups[paths.folder_of(first.stored_path), version, period].append(file)
+        groups[paths.folder_of(first.stored_path), columns.get(first.features_version), period].append(file)
     chosen = (
         _worth_merging(some, size_bytes) for files in groups.values() for some in _packed(files, size_bytes)
     )
@@ -97,6 +95,15 @@ def _plan(view: Dataset, files: list[_File], size_bytes: int, retain_ms: int) ->
         for files in chosen
         if len(files) > 1
     ]
+
+
+def _column_sets(view: Dataset) -> dict[int, int]:
+    """For each features version, the first that has the same columns. A Parquet file has just one set."""
+    firsts, columns = dict[Hashable, int](), {}
+    for version in view.versions if view.format == "parquet" else ():
+        features = view.features_at(version)
+        columns[version] = firsts.setdefault((features, *features.logical_types.items()), version)
+    return columns
 
 
 def _packed(files: list[_File], size_bytes: int) -> Iterator[list[_File]]:

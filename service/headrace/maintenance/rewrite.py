@@ -46,7 +46,7 @@ class ShardRewriter:
     ) -> None:
         """Put the shards in one new file, and retire theirs. `erased` has, by path, rows to leave out.
 
-        They share a folder, and for Parquet a features version. Each keeps at least one row.
+        They share a folder, and for Parquet their columns. Each keeps at least one row.
         """
         file = pending.new_file()
         stream = self._format.open(file.append, file.sibling)

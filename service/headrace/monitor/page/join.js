@@ -5,6 +5,7 @@ const DROP_REASONS = {
   sample: "left out of the sample",
   unlabelled: "the label cannot be known",
   expired: "removed before they were joined",
+  erased: "erased before they were joined",
 };
 
 function joinTotals(join, now) {
