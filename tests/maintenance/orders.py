@@ -8,6 +8,7 @@ import zlib
 from collections import defaultdict
 from contextlib import closing
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -19,6 +20,7 @@ from headrace.maintenance.compact import compact
 from headrace.maintenance.erase import Erasure
 from headrace.maintenance.replay import Replay
 from headrace.maintenance.retain import Retention
+from headrace.maintenance.values import Values
 from headrace.messages import Messages
 from headrace.shards.dataset import Dataset
 from headrace.shards.stores.location import open_store
@@ -110,7 +112,7 @@ class Orders:
         return self._change(Retention(int(days * DAY_MS)).apply, store)
 
     def erase(self, *values, by="user", store=None, all_dead_letters=False):
-        return self._change(lambda each: Erasure(each, by, values, all_dead_letters).run(), store)
+        return self._change(lambda each: Erasure(each, by, Values(values), all_dead_letters).run(), store)
 
     def replay(self, store=None, **topic):
         settings = self.settings | {"topics": {TOPIC: self.topic | {"features": FITTING} | topic}}
@@ -192,7 +194,7 @@ class Orders:
 
 
 def ids_of(batches):
-    return [int(id) for batch in batches for id in batch["id"]]
+    return [id for batch in batches for id in np.asarray(batch["id"]).tolist()]
 
 
 def counting(store):

@@ -10,6 +10,7 @@ import tarfile
 import pytest
 
 from headrace.cli import maintenance
+from headrace.errors import DamagedFile
 from tests.cli.desk import HEADRACE, headrace
 from tests.docs import examples
 from tests.ingest.rig import Rig
@@ -153,8 +154,8 @@ def test_erase_says_what_it_could_not_search_and_goes_on_past_damage(orders, mon
     ]
     assert "Searching shards: 2 of 2\n" in outcome.err
     assert (
-        f"may still hold the values. Restore or delete each, and run the command again:\n{damaged}"
-        in outcome.err
+        f"may still hold the values. Restore each from a backup, or delete it and lose what it holds. "
+        f"Then run this again:\n{damaged}" in outcome.err
     )
     damaged.unlink()
     assert headrace("erase", orders.path, "--by", "id", "--value", "6").code == 0
@@ -224,3 +225,22 @@ def test_verify_tells_what_was_retired_from_what_is_missing(orders, damage, prob
     outcome = headrace("verify", orders.path)
     assert outcome.code == 1
     assert re.search(problem, outcome.out), outcome.out
+
+
+@pytest.mark.parametrize(
+    "deleted", [["_changes/0000000001.json"], ["_changes/*"], ["_changes/*", "_summaries/*/*"]]
+)
+def test_nothing_is_changed_or_purged_once_a_change_has_been_deleted(orders, deleted):
+    orders.write_many(4)
+    orders.compact()
+    orders.write_many(2, first=20)
+    for pattern in [*deleted, *["_summaries/*/*"] * (deleted[0] != "_changes/*")]:
+        for path in orders.path.glob(pattern):
+            path.unlink()
+    before = orders.files() + orders.files("_retired")
+    for command in (orders.compact, lambda: orders.erase("user-1"), lambda: orders.retain(1)):
+        with pytest.raises(DamagedFile, match=r"_changes/0000000001\.json is missing"):
+            command()
+    assert orders.files() + orders.files("_retired") == before
+    outcome = headrace("verify", orders.path)
+    assert (outcome.code, "_changes/" in outcome.out, "stray" in outcome.out) == (1, True, False)

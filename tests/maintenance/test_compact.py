@@ -103,11 +103,12 @@ def test_files_grow_towards_the_size_and_full_ones_are_left(orders, monkeypatch)
     orders.assert_sound(ids)
 
 
+@both_formats
 def test_a_row_is_rewritten_only_a_few_times_even_if_it_runs_after_every_commit(orders):
     most_files = 0
     for number in range(120):
         orders.write([number])
-        most_files = max(most_files, orders.compact().files_now)
+        most_files = max(most_files, orders.compact(size=24_000).files_now)
     assert max(shard.piece.rewrites for shard in orders.dataset().shards() if shard.piece) <= 4
     assert most_files <= 2 * compact.GROWTH
     orders.assert_sound(range(120))

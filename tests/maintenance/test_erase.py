@@ -13,9 +13,11 @@ from headrace.errors import ConfigError, HeadraceError
 from headrace.maintenance import values
 from headrace.maintenance.commit import Changer
 from headrace.maintenance.erase import Erasure
-from headrace.maintenance.values import TextSearch, given_values, is_searchable
+from headrace.maintenance.values import Values, given_values, is_searchable
 from headrace.readers.stored import order
+from headrace.shards.files import RowsRemoved
 from headrace.shards.log.dead_letter import DeadLetter, Header
+from headrace.shards.reader import DatasetReader
 from tests.features.statistics.oracle import assert_describes
 from tests.ingest.rig import encode
 from tests.maintenance.orders import DAY_MS, SCHEMA, both_formats, every_kind, ids_of
@@ -109,15 +111,47 @@ def test_a_feature_that_has_been_excluded_is_still_erased_from_older_shards(orde
     orders.topic["features"] = orders.topic["features"] | {"exclude": ["user"]}
     orders.restart()
     orders.write(range(5, 10))
-    assert orders.erase("user-1").rows == 1
+    result = orders.erase("user-1")
+    assert (result.rows, result.rows_without_feature) == (1, 5)
     assert orders.files_that_hold("user-1") == []
+
+
+def test_no_dead_letter_can_be_searched_for_an_added_feature(orders):
+    orders.topic["features"] = orders.topic["features"] | {"add": {"loud": 'upper("user")'}}
+    orders.write(range(7), bad={6})
+    result = orders.erase("USER-1", by="loud")
+    assert (result.rows, result.dead_letters, result.unsearched_letters) == (1, 0, 1)
+
+
+def test_the_value_that_pads_an_array_is_refused(orders):
+    orders.topic["features"] = {"overrides": {"items": {"shape": [3], "fit": "first", "fill": "none"}}}
+    orders.write([0])
+    with pytest.raises(ConfigError, match="pads 'items'"):
+        orders.erase("a", "none", by="items")
+
+
+@both_formats
+def test_a_file_that_is_open_gives_no_more_erased_rows(orders, monkeypatch):
+    monkeypatch.setattr("headrace.shards.parquet.writer.ROW_GROUP_BYTES", 200_000)
+    orders.write(range(20_000))
+    dataset = orders.dataset()
+    batches = DatasetReader(dataset, ["id"]).read(*dataset.shards())
+    assert len(next(batches)) < 20_000
+    orders.erase("user-1")
+    with pytest.raises(RowsRemoved):
+        next(batches)
 
 
 def test_dead_letters_that_cannot_be_searched_are_counted_and_can_be_removed(orders):
     orders.write([0])
     orders.write_values([b"\xff", gzip.compress(b"user-1"), b"\xff"], keys=[b"of user-1", None, None])
     by_number, by_text = orders.erase("7", by="id"), orders.erase("user-1")
-    assert (by_number.dead_letters, by_number.unsearched, by_text.dead_letters, by_text.unsearched) == (
+    assert (
+        by_number.dead_letters,
+        by_number.unsearched_letters,
+        by_text.dead_letters,
+        by_text.unsearched_letters,
+    ) == (
         0,
         3,
         1,
@@ -132,7 +166,7 @@ def test_dead_letters_that_cannot_be_searched_are_counted_and_can_be_removed(ord
 def test_a_dry_run_counts_the_same_and_writes_nothing(orders):
     orders.write_many(4, bad={6})
     before = {path: path.read_bytes() for path in orders.path.rglob("*") if path.is_file()}
-    counted = Erasure(Changer(orders.store()), "user", ["user-1"], False).dry_run()
+    counted = Erasure(Changer(orders.store()), "user", Values(["user-1"]), False).dry_run()
     assert {path: path.read_bytes() for path in orders.path.rglob("*") if path.is_file()} == before
     assert counted == orders.erase("user-1")
     assert (counted.rows, counted.dead_letters) == (3, 1)
@@ -214,7 +248,7 @@ def test_the_search_finds_what_a_plain_one_does():
         any(each.encode() in one.value or each.encode() in (one.key or b"") for each in wanted)
         for one in letters
     ]
-    assert TextSearch(wanted).matching(letters).tolist() == expected
+    assert Values(wanted).search.matching(letters).tolist() == expected
     assert 100 < sum(expected) < 1900
 
 
@@ -222,8 +256,9 @@ def test_the_search_looks_in_every_part_and_through_json_escapes():
     name = 'zoë/"x"'
     found = [letter(key=name.encode()), letter(headers=[("who", name.encode())]), letter(detail=f"by {name}")]
     found += [letter(json.dumps({"n": name}, ensure_ascii=each).encode()) for each in (True, False)]
+    found += [letter(rb"zo\u00EB\/\u0022\u0078\""), letter(json.dumps(json.dumps(name)).encode())]
     apart = letter(name[2:].encode(), key=name[:2].encode())
-    assert TextSearch([name]).matching([*found, apart]).tolist() == [True] * len(found) + [False]
+    assert Values([name]).search.matching([*found, apart]).tolist() == [True] * len(found) + [False]
 
 
 def test_what_counts_as_compressed():

@@ -8,6 +8,7 @@ from headrace.maintenance.compact import compact
 from headrace.maintenance.erase import Erasure, in_join_order
 from headrace.maintenance.holds import JoinHolds
 from headrace.maintenance.retain import Retention
+from headrace.maintenance.values import Values
 from headrace.shards.stores.location import open_store
 from tests.joins.shop import MINUTE_MS, click, customer, impression
 
@@ -19,7 +20,7 @@ def changer(shop, name):
 
 
 def erase(shop, names, by, *values):
-    erasures = [Erasure(changer(shop, name), by, values, False) for name in names]
+    erasures = [Erasure(changer(shop, name), by, Values(values), False) for name in names]
     return [each.run().rows for each in in_join_order(erasures)]
 
 
@@ -128,3 +129,18 @@ def test_a_late_row_whose_labels_have_expired_is_unlabelled_and_not_a_negative(o
     offline.store("impressions", [impression(1), impression(2, at=DAY_MS)])
     offline.run_join()
     assert (offline.column("clicks"), offline.skipped()) == ({0: 1, 2: 0}, {"unlabelled": 1})
+
+
+@pytest.mark.parametrize("removal", ["retain", "erase"])
+def test_removing_the_first_labels_does_not_move_the_time_at_which_they_start(offline, removal):
+    offline.store("customers", [customer(1, 7)])
+    offline.lose_rows("clicks", [click(99, at=-DAY_MS)])
+    offline.store("clicks", [click(0)])
+    offline.store("clicks", [click(2, at=2 * DAY_MS)])
+    offline.store("impressions", [impression(1, at=DAY_MS), impression(2, at=2 * DAY_MS)])
+    if removal == "retain":
+        assert retain(offline, "clicks", 1) == 1
+    else:
+        assert erase(offline, ["clicks"], "click", "0") == [1]
+    offline.run_join()
+    assert offline.column("clicks") == {1: 0, 2: 1}

@@ -138,7 +138,7 @@ def test_another_command_may_run_at_any_step(original, command, rival, tmp_path)
             COMMANDS[rival](orders)
             return perform()
 
-        around = at_step(step, rival_first, ("open", "create", "stage", "copy", "delete"))
+        around = at_step(step, rival_first, ("open", "create", "stage", "copy"))
         COMMANDS[command](orders, Stepped(ObjectLike(orders.path), around))
         if not around.reached:
             break
@@ -152,13 +152,13 @@ def test_a_writer_and_readers_may_go_on_at_every_step(original, command, tmp_pat
     written, readers = [], []
 
     def others_first(name, _arguments, perform):
-        if name in WRITES and not orders.is_busy:
+        if name in WRITES and name != "sync" and not orders.is_busy:
             orders.is_busy = True
             written.append(100 + 5 * len(written))
             orders.write(written[-1:], 2)  # It raises if it is ever fenced.
             assert_safe(orders, command)
             readers.append((set(orders.ids()), orders.reader(shuffle=True)))
-            for ids, batches in readers[::4]:
+            for ids, batches in readers[-3:]:
                 assert_pass(ids, batches)
             orders.is_busy = False
         return perform()

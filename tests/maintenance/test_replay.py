@@ -104,7 +104,7 @@ def test_settings_that_do_not_fit_the_dataset_change_nothing(orders):
 
 
 def test_the_pieces_of_a_chunked_message_become_one_record(orders, monkeypatch):
-    monkeypatch.setattr(pending, "_FILES_PER_CHANGE", 2)
+    monkeypatch.setattr(pending, "_FILES_PER_CHANGE", 1)
     orders.write([0])
 
     def pieces_of(id):

@@ -92,6 +92,14 @@ def test_shards_that_were_deleted_by_hand_leave_the_log_too(orders):
     assert orders.ids(snapshot=snapshot) == []
 
 
+def test_a_dead_letter_file_whose_entry_is_gone_is_a_problem_and_no_more(orders):
+    for number in range(33):
+        orders.write([number], days_old=9, bad={0})
+    (orders.path / "_log/00000/0000000001.json").unlink()
+    assert orders.retain(1).records == 32
+    assert list(orders.problems) == orders.files("dead-letters") != []
+
+
 def test_opening_reads_nothing_of_what_has_expired(orders):
     orders.write([1000], days_old=-500)  # One wrong clock keeps a shard at the start of the log.
     for number in range(300):

@@ -97,10 +97,10 @@ def erase(
     """Remove for good the rows that hold any of these values, and the dead letters that contain one."""
     from headrace.maintenance.commit import Changer
     from headrace.maintenance.erase import Erasure, in_join_order, unnamed_joins
-    from headrace.maintenance.values import given_values
+    from headrace.maintenance.values import Values, given_values
     from headrace.shards.stores.location import open_store
 
-    wanted, problems = given_values(value or [], values), []
+    wanted, problems = Values(given_values(value or [], values)), []
     with ExitStack() as cleanup:
         progress = cleanup.enter_context(_showing_progress())
         stores = {each.location: cleanup.enter_context(closing(each)) for each in map(open_store, dataset)}
@@ -124,18 +124,16 @@ def _erased_lines(location: str, result: "Erased", is_dry_run: bool) -> Iterator
     yield f"{location}: {verb} {rows}, and {counted(result.dead_letters, 'dead letter')}."
     if absent := result.values - result.values_found:
         yield f"  No row has {absent:,} of the {counted(result.values, 'value')}."
-    if result.unsearched:
-        which = (
-            "are compressed or in chunks, and were not searched"
-            if result.is_text
-            else "cannot be searched for a number"
-        )
-        yield f"  Dead letters that {which}: {result.unsearched:,}. --all-dead-letters removes them."
+    if result.rows_without_feature:
+        yield f"  Rows that were stored without this feature, and stay: {result.rows_without_feature:,}."
+    if result.unsearched_letters:
+        letters = f"Dead letters that cannot be searched {result.unsearched_cause}"
+        yield f"  {letters}: {result.unsearched_letters:,}. --all-dead-letters removes them."
 
 
 def _fail_on(problems: Iterable[str], outcome: str) -> None:
     if problems := list(problems):
-        remedy = "Restore or delete each, and run the command again"
+        remedy = "Restore each from a backup, or delete it and lose what it holds. Then run this again"
         raise HeadraceError("\n".join([f"these files were {outcome}. {remedy}:", *problems]))
 
 

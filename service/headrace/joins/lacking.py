@@ -25,6 +25,7 @@ class LackingTime:
         """Messages are out of order by up to `lateness_ms`, so a hole reaches that much further each way."""
         self._source, self._lateness_ms = source, lateness_ms
         self._holes: dict[tuple[int, int, int], list[tuple[int, int]]] = {}
+        self._logged_shards: dict[tuple[int, int], Sequence[Shard]] = {}
         self._edges_ms: dict[tuple[str, int], int] = {}
 
     def expired_spans(self) -> list[Span]:
@@ -36,9 +37,8 @@ class LackingTime:
         yield from self.expired_spans()
         for log in self._source.dataset.partitions.values():
             for seq, found_at_ms in self._holes_in(log):
-                edge = bisect_left(log.shards, seq, key=_SEQ)
-                before_ms = self._edge_ms(_entry_around(log.shards, edge - 1), _LAST)
-                after_ms = self._edge_ms(_entry_around(log.shards, edge), _FIRST)
+                before_ms = self._edge_ms(self._entry_beside(log, seq, _LAST), _LAST)
+                after_ms = self._edge_ms(self._entry_beside(log, seq, _FIRST), _FIRST)
                 first_ms = before_ms - self._lateness_ms if before_ms else 0
                 # What is missing was in Kafka before the hole was found.
                 last_ms = min(after_ms + self._lateness_ms, found_at_ms) if after_ms else found_at_ms
@@ -57,6 +57,21 @@ class LackingTime:
             holes = [*([next(start)] if log.first_offset > 0 else []), *gaps]
             self._holes[key] = [(each.seq, each.written_at_ms) for each in holes]
         return self._holes[key]
+
+    def _entry_beside(self, log: Summary, seq: int, end: int) -> Sequence[Shard]:
+        """The shards of the first entry with any from a hole on, or of the last before it, even if gone."""
+        edge, dataset = bisect_left(log.shards, seq, key=_SEQ), self._source.dataset
+        kept = _entry_around(log.shards, edge if end == _FIRST else edge - 1)
+        if end == _FIRST:
+            nearer = range(seq, kept[0].seq if kept else log.last_seq + 1)
+        else:
+            nearer = range(seq - 1, kept[0].seq if kept else -1, -1)
+        for key in ((log.partition, each) for each in nearer if dataset.totals.removed_rows(log.partition)):
+            if key not in self._logged_shards:
+                self._logged_shards[key] = Summary.of(dataset.entry(*key)).shards
+            if self._logged_shards[key]:
+                return self._logged_shards[key]
+        return kept
 
     def _edge_ms(self, shards: Sequence[Shard], end: int) -> int | None:
         """The time of the first or the last of these rows. A least or greatest time may be a straggler's."""

@@ -104,10 +104,15 @@ class Changer:
 
     @contextmanager
     def reading(self, file: File) -> Iterator[None]:
-        """A file that cannot be read is a problem, unless another change is the cause. Raises Conflict."""
+        """A file that cannot be read is a problem, unless another change is the cause.
+
+        Either way the plan no longer holds, so it raises Conflict, for `run` to plan again.
+        """
         try:
             yield
         except (DamagedFile, ShardRemoved, FileNotFoundError) as error:
+            if file.stored_path in self.problems:  # Or a plan that cannot do without it would never end.
+                raise DamagedFile(self.problems[file.stored_path]) from None
             if not self.store.exists(paths.change(self._number + 1)):
                 missing = f"{self.store.location}/{file.stored_path} is missing"
                 self.problems[file.stored_path] = missing if isinstance(error, OSError) else str(error)

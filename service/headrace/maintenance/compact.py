@@ -83,7 +83,7 @@ def _count(result: Compacted, merges: list[list[Shard]], made: set[int]) -> None
 def _plan(view: Dataset, files: list[_File], size_bytes: int, retain_ms: int) -> list[list[Shard]]:
     """The shards of each new file, in the log's order."""
     groups, columns = defaultdict(list), _column_sets(view)
-    for file in (each for each in files if not _is_full([each], size_bytes)):
+    for file in (each for each in files if not _is_full(_size(each), len(each), size_bytes)):
         first = file[0]
         period = period_of(view, first, retain_ms) if retain_ms else None
         groups[paths.folder_of(first.stored_path), columns.get(first.features_version), period].append(file)
@@ -118,10 +118,11 @@ def _packed(files: list[_File], size_bytes: int) -> Iterator[list[_File]]:
 
 
 def _worth_merging(files: list[_File], size_bytes: int) -> list[_File]:
-    """Growth goes by rows, since a small Parquet file is mostly footer."""
-    if _is_full(files, size_bytes):
-        return files
+    """It goes by rows, since a small Parquet file is mostly footer."""
     chosen, rows = [], sum(map(_rows, files))
+    row_bytes = min((_size(file) / _rows(file) for file in files), default=0)
+    if _is_full(rows * row_bytes, sum(map(len, files)), size_bytes):
+        return files
     for file in sorted(files, key=_rows, reverse=True):
         rewrites = max(shard.piece.rewrites if shard.piece else 0 for shard in file)
         if rewrites < FREE_REWRITES or rows >= GROWTH * _rows(file):
@@ -131,9 +132,9 @@ def _worth_merging(files: list[_File], size_bytes: int) -> list[_File]:
     return chosen
 
 
-def _is_full(files: list[_File], size_bytes: int) -> bool:
-    """Past half the size, two would not fit in one."""
-    return 2 * sum(map(_size, files)) > size_bytes or 2 * sum(map(len, files)) > MAX_PIECES
+def _is_full(file_bytes: float, pieces: int, size_bytes: int) -> bool:
+    """Past half of either limit, two would not fit in one."""
+    return 2 * file_bytes > size_bytes or 2 * pieces > MAX_PIECES
 
 
 def _size(file: _File) -> int:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from graphlib import TopologicalSorter
 from itertools import compress
 from typing import NamedTuple
@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from headrace.errors import ConfigError, Conflict, HeadraceError
 from headrace.features.feature import DType, Feature
+from headrace.features.select import is_from_steps
 from headrace.kernels.jit import Ints
 from headrace.maintenance.commit import Changer
 from headrace.maintenance.pending import PendingChange, by_file, in_changes
 from headrace.maintenance.rewrite import Flags, ShardRewriter, rewrite_dead_letters
-from headrace.maintenance.values import RowMatcher, TextSearch, is_searchable
+from headrace.maintenance.values import RowMatcher, Values, is_searchable
 from headrace.shards.dataset import Dataset, read_history
 from headrace.shards.log import paths
 from headrace.shards.log.dead_letter import in_batches
@@ -35,11 +36,13 @@ class Erased:
     rows: int = 0
     shards: int = 0
     dead_letters: int = 0
-    unsearched: int = 0
-    """The dead letters that are left, and might hold a value."""
     values: int = 0
     values_found: int = 0
-    is_text: bool = True
+    unsearched_letters: int = 0
+    """Those that are left, and might hold a value."""
+    unsearched_cause: str = ""
+    rows_without_feature: int = 0
+    """Those of shards from before the feature was added, or after it was excluded."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -53,12 +56,12 @@ class _FileRows(NamedTuple):
 class Erasure:
     """Of one dataset. Making it checks the feature and the values, and changes nothing."""
 
-    def __init__(self, changer: Changer, name: str, values: Sequence[str], all_dead_letters: bool) -> None:
+    def __init__(self, changer: Changer, name: str, values: Values, all_dead_letters: bool) -> None:
         self._changer, self._store, self._name = changer, changer.store, name
         self._values, self._takes_unsearchable = values, all_dead_letters
         self.location, versions = self._store.location, read_history(self._store).versions
-        self.version, self._feature = versions[-1], _feature_named(versions, name, self.location)
-        RowMatcher(values, self._feature)
+        self.version, feature = versions[-1], _feature_named(versions, name, self.location)
+        self._matcher, self._is_added = RowMatcher(values, feature), is_from_steps(feature)
         self._result = Erased()
         self._done: set[str] = set()
         self._unsearched: dict[str, int] = {}
@@ -134,14 +137,16 @@ class Erasure:
     def _rows_of(self, view: Dataset, readers: dict[int, DatasetReader], shard: Shard) -> Ints:
         """A shard that lacks the feature only reads as having its default."""
         version, found, done = shard.features_version, [np.empty(0, np.int64)], 0
-        if self._name in view.features_at(version):
-            if version not in readers:
-                readers.clear()
-                readers[version] = DatasetReader(view, [self._name], version)
-            with self._changer.reading(shard):
-                for batch in readers[version].read(shard):
-                    found.append(done + self._matcher.rows(batch, batch.features[self._name]))
-                    done += len(batch)
+        if self._name not in view.features_at(version):
+            self._result.rows_without_feature += shard.count
+            return found[0]
+        if version not in readers:
+            readers.clear()
+            readers[version] = DatasetReader(view, [self._name], version)
+        with self._changer.reading(shard):
+            for batch in readers[version].read(shard):
+                found.append(done + self._matcher.rows(batch, batch.features[self._name]))
+                done += len(batch)
         return np.concatenate(found)
 
     def _count(self, file: _FileRows) -> None:
@@ -169,8 +174,8 @@ class Erasure:
             return np.zeros(file.count, np.bool_), np.ones(file.count, np.bool_)
         matches, unsearched = [np.empty(0, np.bool_)], list[bool]()
         for letters in in_batches(view.dead_letters(file)):
-            matches.append(self._search.matching(letters))
-            unsearched += (not is_searchable(each) for each in letters)
+            matches.append(self._values.search.matching(letters))
+            unsearched += (self._is_added or not is_searchable(each) for each in letters)
         return np.concatenate(matches), np.array(unsearched, np.bool_)
 
     def _erase_letters(self, view: Dataset, found: list[tuple[DeadLetterFile, Flags]]) -> None:
@@ -209,20 +214,16 @@ class Erasure:
 
     def _finished(self) -> Erased:
         result, matcher = self._result, self._matcher
-        result.unsearched, result.is_text = sum(self._unsearched.values()), matcher.is_text
         result.values, result.values_found = len(matcher.values), len(matcher.found)
+        result.unsearched_letters = sum(self._unsearched.values())
+        if not matcher.is_text:
+            result.unsearched_cause = "for a number"
+        else:
+            result.unsearched_cause = (
+                "for an added feature" if self._is_added else "when compressed or in chunks"
+            )
         result.problems = list(self._changer.problems.values())
-        del self._matcher  # A million values take much memory, and other datasets follow.
-        vars(self).pop("_search", None)
         return result
-
-    @cached_property
-    def _matcher(self) -> RowMatcher:
-        return RowMatcher(self._values, self._feature)
-
-    @cached_property
-    def _search(self) -> TextSearch:
-        return TextSearch(self._values)
 
 
 def _erase_rows(pending: PendingChange, rewriter: ShardRewriter, file: _FileRows) -> None:
@@ -241,6 +242,8 @@ def _erase_rows(pending: PendingChange, rewriter: ShardRewriter, file: _FileRows
 def _feature_named(versions: list[FeaturesFile], name: str, location: str) -> Feature:
     """Older shards may hold a feature that has been excluded since."""
     features = {each.name: each for version in versions if version.reader for each in version.reader.features}
+    if not features:  # It awaits its first good message, and may have dead letters already.
+        return Feature(name, name, DType.BYTES)
     if name not in features:
         raise ConfigError(f"--by: {location} has no feature {name!r}{did_you_mean(name, features)}")
     if (feature := features[name]).dtype not in (DType.BYTES, DType.INT64):

@@ -1,8 +1,8 @@
 """Decodes a topic's dead letters again. One change adds the good ones as rows and takes them out."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,8 +35,11 @@ from headrace.shards.writer.pending import PendingRange, RangePosition
 from headrace.text import printable
 
 _Result = TypeVar("_Result")
+_Group = tuple[int, str]
+"""A chunked message, by its partition and its fingerprint."""
 
 _OUTAGE_SECONDS = 60
+_STORED_PER_BYTE = 2  # A value is stored in base64, and among other letters.
 
 
 @dataclass
@@ -81,8 +84,9 @@ class Replay:
         )
         self._result = Replayed()
         self._done: set[str] = set()
-        self._has_merged = self._is_ready = False
-        self._files_done = self._files_total = 0
+        self._replayed_groups: set[_Group] = set()
+        self._is_ready = False
+        self._waiting, self._files_total = deque[DeadLetterFile](), 0
 
     def run(self) -> Replayed:
         self._changer.run(self._replay_all)
@@ -92,18 +96,18 @@ class Replay:
     def _replay_all(self, view: Dataset) -> None:
         """A chunked message whose pieces fell to two changes has another chance, while others merge."""
         while True:
-            kept, self._has_merged = view.kept(view.dead_letter_files()), False
+            kept, groups_before = view.kept(view.dead_letter_files()), len(self._replayed_groups)
             files = [
                 each for each in kept if not (each.path in self._done or each.path in self._changer.problems)
             ]
             if files and not self._is_ready:
                 self._start()
-            self._files_done, self._files_total = 0, len(files)
-            for some in in_changes(files, lambda file: [file]):
-                self._replay_files(view, some)
-                self._files_done += len(some)
+            self._waiting, self._files_total = deque(files), len(files)
+            while self._waiting:
+                some = next(in_changes(self._waiting, lambda file: [file]))
+                self._replay_files(view, [self._waiting.popleft() for _ in some])
             view = self._changer.view()
-            if not self._has_merged:
+            if len(self._replayed_groups) == groups_before:
                 break
             self._done.clear()
         for file in view.kept(view.dead_letter_files()):
@@ -119,7 +123,7 @@ class Replay:
         while True:
             outcomes: dict[str, list[_Outcome]] = {}
             with suppress(_NewFeatures), self._changer.change("replay") as pending:
-                groups = _ChunkGroups(self._config)
+                groups = _ChunkGroups(self._config, self._replayed_groups)
                 rows = self._write_rows(pending, self._messages(view, files, groups, outcomes))
                 for file in files:
                     self._update_letters(view, pending, file, outcomes[file.path])
@@ -127,7 +131,7 @@ class Replay:
         self._result.letters += sum(each.is_good for some in outcomes.values() for each in some)
         self._result.records += rows.records
         self._result.dropped += rows.skipped
-        self._has_merged |= groups.has_good_message
+        self._replayed_groups |= groups.good
         self._done.update(outcomes, pending.dead_letter_paths)
 
     def _messages(
@@ -138,7 +142,8 @@ class Replay:
         outcomes: dict[str, list[_Outcome]],
     ) -> Iterator[_Message]:
         """Each whole message. It gives every letter its place in `outcomes`."""
-        for number, file in enumerate(files, self._files_done + 1):
+        done = self._files_total - len(self._waiting) - len(files)
+        for number, file in enumerate(self._with_rest_of_chunks(files, groups), done + 1):
             own = outcomes[file.path] = []
             with self._changer.reading(file):
                 for letter in view.dead_letters(file):
@@ -148,6 +153,21 @@ class Replay:
                     if whole:
                         yield _Message(whole, outcome)
             self._changer.progress("Decoding dead letters", number, self._files_total)
+
+    def _with_rest_of_chunks(
+        self, files: list[DeadLetterFile], groups: "_ChunkGroups"
+    ) -> Iterator[DeadLetterFile]:
+        """The files, and then those that may complete their messages, which it adds to them."""
+        yield from files
+        unfinished, room_bytes = groups.unfinished, _STORED_PER_BYTE * self._config.chunks.pending_size
+        while self._waiting and room_bytes > 0:
+            if all(
+                partition != self._waiting[0].partition for partition, _ in unfinished & groups.unfinished
+            ):
+                return
+            files.append(file := self._waiting.popleft())
+            room_bytes -= file.size
+            yield file
 
     def _write_rows(self, pending: PendingChange, messages: Iterable[_Message]) -> PendingRange:
         position = RangePosition(paths.FOR_CHANGES, 0, pending.number, 0, ChunkState())
@@ -223,14 +243,20 @@ class Replay:
 class _ChunkGroups:
     """Puts together the dead letters that are pieces of one message."""
 
-    def __init__(self, config: TopicConfig) -> None:
+    def __init__(self, config: TopicConfig, replayed: Container[_Group]) -> None:
+        """A further piece of a message that has been `replayed` is a producer's repeat."""
+        self._replayed = replayed
         self._assemblers = defaultdict[int, Assembler](partial(Assembler, config, time.time))
-        self._outcomes = defaultdict[tuple[int, str], _Outcome](_Outcome)
-        self._merged: set[tuple[int, str]] = set()
+        self._outcomes = defaultdict[_Group, _Outcome](_Outcome)
+        self._merged: set[_Group] = set()
 
     @property
-    def has_good_message(self) -> bool:
-        return any(self._outcomes[group].is_good for group in self._merged)
+    def good(self) -> set[_Group]:
+        return {group for group in self._merged if self._outcomes[group].is_good}
+
+    @property
+    def unfinished(self) -> set[_Group]:
+        return self._outcomes.keys() - self._merged
 
     def add(self, letter: DeadLetter) -> tuple[_Outcome, DeadLetter | None]:
         """Return the piece's outcome, and the whole message if this completes it."""
@@ -243,6 +269,9 @@ class _ChunkGroups:
         except Fault:
             return _Outcome(), None
         outcome = self._outcomes[group]
+        if group in self._replayed:
+            outcome.is_good = True
+            self._merged.add(group)
         if group in self._merged:
             return outcome, None
         step = self._assemblers[letter.partition].add(piece, header)

@@ -40,7 +40,10 @@ class Retention:
                 for shard in view.shards()
                 if _latest_ms(view, shard) < cutoff_ms and not is_needed(shard)
             }
-            files = (each for each in by_file(view.shards()) if self._is_due(changer, view, each, due))
+            present = {shard.path for shard in view.kept(view.shards())}
+            files = (
+                each for each in by_file(view.shards()) if self._is_due(changer, view, each, due, present)
+            )
             for some in in_changes(files, lambda shards: shards, lambda shard: shard.path not in due):
                 with changer.change("retention") as pending:
                     records = sum(self._remove_shards(changer, view, pending, each, due) for each in some)
@@ -57,7 +60,9 @@ class Retention:
         changer.run(remove_all)
         return result
 
-    def _is_due(self, changer: Changer, view: Dataset, file: list[Shard], due: set[str]) -> bool:
+    def _is_due(
+        self, changer: Changer, view: Dataset, file: list[Shard], due: set[str], present: set[str]
+    ) -> bool:
         """One that was merged without regard to `retain` is divided when its first shard is due."""
         if all(each.path in due for each in file):
             return True
@@ -65,7 +70,7 @@ class Retention:
             any(each.path in due for each in file)
             and len({period_of(view, each, self._retain_ms) for each in file}) > 1
             and file[0].stored_path not in changer.problems
-            and view.has(file[0])
+            and file[0].path in present
         )
 
     def _remove_shards(
@@ -92,10 +97,10 @@ class Retention:
         known_ms = {each.path: self._letter_times_ms.get(each.path, 0) for each in files}
         self._letter_times_ms = known_ms
         for done, file in enumerate(files, 1):
-            if known_ms[file.path] < cutoff_ms:
-                is_readable = file.path in present and file.path not in changer.problems
+            if known_ms[file.path] < cutoff_ms and file.path not in changer.problems:
                 with changer.reading(file):
-                    times_ms = _letter_times_ms(view, file) if is_readable else [view.committed_at_ms(file)]
+                    is_there = file.path in present
+                    times_ms = _letter_times_ms(view, file) if is_there else [view.committed_at_ms(file)]
                     known_ms[file.path] = next((each for each in times_ms if each >= cutoff_ms), 0)
                 if not known_ms[file.path]:
                     yield file

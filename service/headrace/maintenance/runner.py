@@ -26,7 +26,7 @@ _ROLLS_PER_PASS = 10
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 3600
 _RETRY_SECONDS = 60
 _WAKE_SECONDS = 0.1
-_MAINTAINER = 0
+_LEADING_PARTITION = 0
 """The replica with this partition maintains the dataset. It only spares work: any number may at once."""
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class MaintenanceRunner:
         return self._executor.submit(self._cluster.close)
 
     def tick(self, partitions: Collection[Key]) -> None:
-        self._held_topics = [topic for topic, index in partitions if index == _MAINTAINER]
+        self._held_topics = [topic for topic, index in partitions if index == _LEADING_PARTITION]
         if self._job and self._job.done():
             self._job.result()
 

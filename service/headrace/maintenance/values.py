@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -29,6 +30,9 @@ _MULTIPLIER = 0x9E3779B97F4A7C15  # Odd, so that it has an inverse.
 _HASH_BITS, _FILTER_BITS = 64, 24
 _WINDOW_BYTES = 2**16  # The hashes of so many positions fit in the CPU's cache.
 _HASHED_AT_ONCE = 2**12
+
+_ESCAPES = re.compile(rb'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))++')
+_JSON_DEPTH = 2  # JSON often holds JSON as a string.
 
 _COMPRESSED = re.compile(
     rb"\x1f\x8b\x08"  # gzip
@@ -79,16 +83,39 @@ def _checked_line(line: str, place: str) -> str:
     return line.strip()
 
 
-class RowMatcher:
-    """Finds the values in a feature of one type."""
+class Values:
+    """Each form is made when it is first needed, and serves every dataset."""
 
-    def __init__(self, values: Sequence[str], feature: Feature) -> None:
-        self.is_text = feature.dtype == DType.BYTES
-        if self.is_text:
-            self.values: Collection[bytes | int] = {each.encode(errors="surrogateescape") for each in values}
-        else:
-            self.values = {_integer(each, number, feature) for number, each in enumerate(values, 1)}
-        self.found: set[bytes | int] = set()
+    def __init__(self, given: Sequence[str]) -> None:
+        self._given = given
+
+    @cached_property
+    def texts(self) -> set[bytes]:
+        return {each.encode(errors="surrogateescape") for each in self._given}
+
+    @cached_property
+    def integers(self) -> set[int]:
+        """Raises ConfigError."""
+        return {_integer(each, number) for number, each in enumerate(self._given, 1)}
+
+    @cached_property
+    def search(self) -> "TextSearch":
+        return TextSearch(self.texts)
+
+
+class RowMatcher:
+    """Finds the values in a feature, and notes which of them it has found."""
+
+    def __init__(self, values: Values, feature: Feature) -> None:
+        """Raises ConfigError."""
+        self.is_text, self.found = feature.dtype == DType.BYTES, set[bytes | int]()
+        try:
+            self.values: Collection[bytes | int] = values.texts if self.is_text else values.integers
+        except ConfigError as error:
+            raise ConfigError(f"{feature.name!r} holds integers, and {error}") from None
+        padding = str(feature.fill or "").encode() if self.is_text else feature.fill or 0
+        if feature.shape and padding in self.values:
+            raise ConfigError(f"one value is what pads {feature.name!r} to its shape, so any row may hold it")
 
     def rows(self, batch: Batch, feature: Feature) -> Ints:
         """Those that hold a value, in any item if it is in an array. A null is no value."""
@@ -101,10 +128,10 @@ class RowMatcher:
         return np.unique(items)
 
 
-def _integer(value: str, number: int, feature: Feature) -> int:
+def _integer(value: str, number: int) -> int:
     """A uint64's upper half is stored as negative."""
     if not _INTEGER.fullmatch(value) or not -_INT64_VALUES // 2 <= int(value) < _INT64_VALUES:
-        raise ConfigError(f"{feature.name!r} holds integers, and value {number:,} is not one of 64 bits")
+        raise ConfigError(f"value {number:,} is not one of 64 bits")
     return int(value) - _INT64_VALUES * (int(value) >= _INT64_VALUES // 2)
 
 
@@ -117,10 +144,10 @@ def is_searchable(letter: DeadLetter) -> bool:
 class TextSearch:
     """Looks for any number of values at once, by a rolling hash for each of their lengths."""
 
-    def __init__(self, values: Sequence[str]) -> None:
+    def __init__(self, values: Iterable[bytes]) -> None:
         by_length = defaultdict(list)
-        for spelling in _spellings(values):
-            by_length[len(spelling)].append(spelling)
+        for value in values:
+            by_length[len(value)].append(value)
         self._overlap = max(by_length) - 1
         self._powers = _powers(_MULTIPLIER, _WINDOW_BYTES + self._overlap + 1)[1:]
         self._inverse_powers = _powers(pow(_MULTIPLIER, -1, 2**_HASH_BITS), _WINDOW_BYTES)
@@ -131,7 +158,7 @@ class TextSearch:
 
     def matching(self, letters: Sequence[DeadLetter]) -> NDArray[np.bool_]:
         """Whether each has a value in its key, value, headers or detail."""
-        texts = [b"\0".join(_fields(letter)) + b"\0" for letter in letters]
+        texts = list(map(_searched_text, letters))
         ends, data = np.cumsum([len(each) for each in texts]), np.frombuffer(b"".join(texts), np.uint8)
         is_match = np.zeros(len(letters), np.bool_)
         for start in range(0, len(data), _WINDOW_BYTES):
@@ -153,15 +180,16 @@ class TextSearch:
         return np.concatenate([table @ self._powers[:length] for table in tables])
 
 
-def _spellings(values: Iterable[str]) -> Iterator[bytes]:
-    """As UTF-8, and as JSON writers escape it."""
-    for value in values:
-        escaped = json.dumps(value)[1:-1]
-        forms = {value, escaped, escaped.replace("/", "\\/")}
-        if escaped != value:
-            upper_case = re.sub(r"(?<=\\u)\w{4}", lambda digits: digits[0].upper(), escaped)
-            forms |= {json.dumps(value, ensure_ascii=False)[1:-1], upper_case}
-        yield from (each.encode(errors="surrogateescape") for each in forms)
+def _searched_text(letter: DeadLetter) -> bytes:
+    """As it is, and with JSON's escapes undone, since each writer escapes other characters."""
+    forms = [b"\0".join(_fields(letter))]
+    while len(forms) <= _JSON_DEPTH and (plain := _ESCAPES.sub(_unescaped, forms[-1])) != forms[-1]:
+        forms.append(plain)
+    return b"\0".join(forms) + b"\0"
+
+
+def _unescaped(escapes: re.Match[bytes]) -> bytes:
+    return str(json.loads(b'"' + escapes[0] + b'"')).encode(errors="surrogatepass")
 
 
 def _fields(letter: DeadLetter) -> Iterator[bytes]:

@@ -30,10 +30,11 @@ class RowsRemoved(ShardRemoved):
 
 
 class DatasetFiles:
-    """It reads later changes only once a file is missing. Any thread may use it."""
+    """In an object store, it reads later changes only once a file is missing. Any thread may use it."""
 
     def __init__(self, store: Store, change: int, totals: Totals) -> None:
         self._store, self._later = store, Changes(change, totals)
+        self._is_local = store.local_path("") is not None
 
     def totals_now(self) -> Totals:
         return self._refresh().totals
@@ -59,6 +60,7 @@ class DatasetFiles:
         files = list(files)
         folders = {file.path.partition("/")[0] for file in files}
         present = {path for folder in folders for path in self._store.files(folder)}
+        self._check_changes_of(present)
         if all(file.stored_path in present for file in files):
             return files
         # A change is committed before it moves anything, so these are all that the listing can have met.
@@ -85,6 +87,7 @@ class DatasetFiles:
             try:
                 with closing(read(current, skip)) as parts:
                     for part in parts:
+                        self._notice_erasure(shard)
                         skip += len(part)
                         yield part
             except FileNotFoundError:
@@ -99,6 +102,19 @@ class DatasetFiles:
 
     def place(self, file: File) -> str:
         return f"{self._store.location}/{file.stored_path}"
+
+    def _check_changes_of(self, present: Iterable[str]) -> None:
+        """Without its change, a merged file's shards would pass for expired, and its name be used again."""
+        places = map(paths.committed_by, filter(paths.is_from_change, present))
+        newest = max((place[1] for place in places if place), default=0)
+        if newest > self._later.number and newest > (last := self._refresh().number):
+            raise ChangeLog(self._store).missing(last + 1)
+
+    def _notice_erasure(self, shard: Shard) -> None:
+        """On a disk, a file that is open can be read on after it has been deleted."""
+        if self._is_local and self._store.exists(paths.change(self._later.number + 1)):
+            self._refresh()
+        self._check_rows(shard, self._current(shard), is_gone=False)
 
     def _check_rows(self, shard: Shard, current: Shard, is_gone: bool) -> None:
         """Rows that are past their age can be read for as long as their file is in _retired/."""

@@ -88,8 +88,10 @@ class _Verifier:
         self._check_added_files()
         self._check_changes()
         for path in sorted(self._strays - self._changes.added.keys() - self._changes.retired.keys()):
-            if not _is_ignored_dotfile(path):
+            if not (_is_ignored_dotfile(path) or paths.is_from_change(path)):
                 self._problem(f"{path} is a stray: no entry names it")
+            elif paths.is_from_change(path) and not self._changes.is_broken:
+                self._problem(f"{path} is from a change that is not in {paths.CHANGES}/. Restore that folder")
         if self._history.is_new and self._result.shards:
             self._problem(f"{paths.BEGUN} is missing, so a writer with other settings would not be refused")
         return self._result

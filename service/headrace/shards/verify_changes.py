@@ -39,8 +39,9 @@ class ChangesCheck:
     ) -> None:
         self._store, self._log, self._version = store, ChangeLog(store), version
         self._shard_problem, self._report = shard_problem, report
-        self._listed = paths.json_numbers(store.files(paths.CHANGES))
-        self._is_broken = False
+        self._listed = [*paths.json_numbers(store.files(paths.CHANGES)), *self._log.summarised_numbers()]
+        self.is_broken = False
+        """A change cannot be read, so nothing is known of those from there on."""
         self.changes = Changes()
         self.added: dict[str, AddedFile | DeadLetterFile] = {}
         """The files that changes have added, and have not retired."""
@@ -48,18 +49,20 @@ class ChangesCheck:
         """By path, the change that retired it."""
 
     def refresh(self) -> None:
-        self.changes = self.changes.followed_by(() if self._is_broken else self._checked_changes())
+        self.changes = self.changes.followed_by(() if self.is_broken else self._checked_changes())
 
     def finish(self) -> bool:
         """Check what takes all the changes to tell. Return whether the newest has moved its files."""
-        if not self._is_broken and self._listed and self._listed[-1] > self.changes.number:
+        if not self.is_broken and max(self._listed, default=0) > self.changes.number:
+            self.is_broken = True
             self._report(f"{paths.change(self.changes.number + 1)} is missing from the log")
         for shard in self.changes.shards.values():
             if shard.path not in self.changes.dropped and shard.stored_path not in self.added:
                 self._report(
                     f"{shard.stored_path} was retired, and no change says what became of {shard.path}"
                 )
-        self._check_summary()
+        if not self.is_broken:
+            self._check_summary()
         return not self.changes.number or self._log.is_finished(self.changes.number)
 
     def _checked_changes(self) -> Iterator[Change]:
@@ -73,7 +76,7 @@ class ChangesCheck:
                     self.retired[path] = change.number
                 yield change
         except DamagedFile as error:
-            self._is_broken = True
+            self.is_broken = True
             self._report(str(error).removeprefix(f"{self._store.location}/"))
 
     def _problems(self, change: Change) -> Iterator[str]:

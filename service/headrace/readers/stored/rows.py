@@ -135,6 +135,7 @@ class RowFilter:
     def _count_in_log(self, nulls: NullRows, shards: Sequence[Shard]) -> dict[str, int]:
         if not (nulls.column and self._null_count(nulls, shards)):
             return {shard.path: 0 if nulls.are_all else shard.count for shard in shards}
+        shards = sorted(shards, key=lambda each: each.described_in or 0)  # So each change is read once.
         statistics = zip(shards, self._stored.statistics_of_each(shards), strict=True)
         return {shard.path: shard.count - nulls.column.of(each).nulls for shard, each in statistics}
 

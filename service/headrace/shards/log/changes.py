@@ -25,20 +25,24 @@ class ChangeLog:
         self._store = store
 
     def change(self, number: int) -> Change:
-        if (change := next(self.after(number - 1), None)) is None:
-            raise DamagedFile(f"{self._store.location}/{paths.change(number)} is missing from the log")
-        return change
+        try:
+            return self._read(number)
+        except FileNotFoundError:
+            raise self.missing(number) from None
 
     def after(self, number: int) -> Iterator[Change]:
-        """Numbers have no holes, so it stops at the first that is absent."""
+        """Numbers have no holes, so it stops at the first that is absent, unless that was once finished."""
         for each in count(number + 1):
             try:
-                change = read_document(self._store, paths.change(each), Change)
+                change = self._read(each)
             except FileNotFoundError:
-                return
-            if change.number != each:
-                raise DamagedFile(f"{self._store.location}/{paths.change(each)} is a copy of another change")
+                if not self.is_finished(each):
+                    return
+                change = self.change(each)  # It may have been made just now.
             yield change
+
+    def missing(self, number: int) -> DamagedFile:
+        return DamagedFile(f"{self._store.location}/{paths.change(number)} is missing from the log")
 
     def is_finished(self, number: int) -> bool:
         return self._store.exists(paths.change_finished(number))
@@ -57,6 +61,12 @@ class ChangeLog:
 
     def shards_in_full(self, number: int) -> Mapping[str, Shard]:
         return _shards_in_full(self._store, number)
+
+    def _read(self, number: int) -> Change:
+        change = read_document(self._store, paths.change(number), Change)
+        if change.number != number:
+            raise DamagedFile(f"{self._store.location}/{paths.change(number)} is a copy of another change")
+        return change
 
 
 @lru_cache(_CHANGES_KEPT_PARSED)

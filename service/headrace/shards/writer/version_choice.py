@@ -245,7 +245,7 @@ def _with_reader(version: FeaturesFile, reader: ReaderSchema | None) -> Features
     schema = StoredSchema(reader.format, reader.text, reader.inferred)
     types = reader.time_units | FeatureSet(filter(is_from_steps, reader.features)).logical_types
     if version.shard_format == "parquet":
-        _check_depth(reader.features)
+        _check_parquet_can_hold(reader.features)
     if version.shard_format == "parquet" or version.is_join:
         types |= reader.features.logical_types
     return msgspec.structs.replace(
@@ -257,7 +257,12 @@ def _with_reader(version: FeaturesFile, reader: ReaderSchema | None) -> Features
     )
 
 
-def _check_depth(features: FeatureSet) -> None:
+def _check_parquet_can_hold(features: FeatureSet) -> None:
+    if not features:
+        raise ConfigError(
+            "the schema gives no feature, and Parquet needs a column. Add one, such as with "
+            "`features: {metadata: [timestamp]}`"
+        )
     for feature in features:
         if len(feature.levels) > _MAX_PARQUET_ARRAYS:
             raise ConfigError(
