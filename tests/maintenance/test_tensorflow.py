@@ -15,7 +15,9 @@ def dataset(orders, **options):
 @every_kind
 def test_compaction_changes_no_order(orders, monkeypatch):
     monkeypatch.setattr(shard_files, "_CHUNK_RECORDS", 3)
+    monkeypatch.setattr(shard_files, "_SMALL_BYTES", 150)
     orders.write_many(6, 7)
+    orders.write_many(3, 1, first=100)
     choices = [{}, {"shuffle": True, "seed": 5}, {"shard": (1, 2)}]
     before = [ids_of(dataset(orders, **each)) for each in choices]
     orders.compact()

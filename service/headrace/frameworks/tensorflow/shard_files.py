@@ -27,6 +27,7 @@ _Chunk = tuple[Any, Ints]
 _READ_BYTES = 2**18
 _CHUNK_BYTES, _CHUNK_RECORDS = 2**19, 8192
 _OPEN_SHARDS = 64
+_SMALL_BYTES, _SMALL_AT_ONCE = 2**16, 64
 
 
 class ShardFiles:
@@ -45,7 +46,23 @@ class ShardFiles:
     def name(self, shard: Shard) -> str:
         return str(self._stored.local_path(shard)) if self._are_native else shard.path
 
-    def records(self, name: Tensor, count: Tensor) -> Any:
+    def with_contents(self, files: Any) -> Any:
+        """Fill in the `contents` of these files, for `records`. Small ones are read now, many at a time.
+
+        A call into Python for each would cost more than its records do.
+        """
+        if self._are_native:
+            return files
+
+        def read(some: Any) -> Any:
+            parts = tf.numpy_function(
+                self._contents, [some.name], (tf.int64, tf.string, tf.string), stateful=False
+            )
+            return some._replace(contents=tuple(tf.ensure_shape(each, [None]) for each in parts))
+
+        return files.batch(_SMALL_AT_ONCE).map(no_autograph(read)).unbatch()
+
+    def records(self, name: Tensor, contents: tuple[Tensor, ...]) -> Any:
         if self._are_native:
             # tf.data.TFRecordDataset would wrap this op in one more flat_map, which every record pays for.
             compression = TENSORFLOW_NAMES[self._stored.compression]
@@ -54,15 +71,32 @@ class ShardFiles:
             )
             return tf.data.experimental.from_variant(op, tf.TensorSpec([], tf.string))
 
-        def payloads(first: Tensor) -> Tensor:
-            data, bounds = tf.numpy_function(
-                self._chunk, [name, first], (tf.string, tf.int64), stateful=False
-            )
-            starts, sizes = bounds[:-1] + HEADER_BYTES, bounds[1:] - bounds[:-1] - FRAME_BYTES
-            return tf.ensure_shape(tf.strings.substr(data, starts, sizes), [None])
+        count, data, bounds = contents
 
-        # Each chunk is a function of numbers that tf.data holds, so its iterators can be saved.
-        return tf.data.Dataset.range(0, count, self._chunk_records).map(no_autograph(payloads)).unbatch()
+        def chunk(first: Tensor) -> Tensor:
+            return _payloads(
+                *tf.numpy_function(self._chunk, [name, first], (tf.string, tf.int64), stateful=False)
+            )
+
+        def in_chunks() -> Any:
+            """Each is a function of numbers that tf.data holds, so its iterators can be saved."""
+            return tf.data.Dataset.range(0, count, self._chunk_records).map(no_autograph(chunk)).unbatch()
+
+        def at_once() -> Any:
+            return tf.data.Dataset.from_tensor_slices(_payloads(data, tf.io.decode_raw(bounds, tf.int64)))
+
+        return tf.cond(tf.equal(bounds, b""), in_chunks, at_once)
+
+    def _contents(self, names: Any) -> tuple[Ints, Any, Any]:
+        """Each shard's count, its data, and its bounds as bytes. Only a small one has the last two."""
+        shards = [self._by_path[name.decode()] for name in names]
+        data, bounds = np.full((2, len(shards)), b"", object)
+        with self._lock:
+            for index, shard in enumerate(shards):
+                if shard.size <= _SMALL_BYTES:
+                    joined, edges = _joined(list(self._opener.records(shard, self._stored.compression)))
+                    data[index], bounds[index] = joined.item(), edges.astype("<i8").tobytes()
+        return np.array([shard.count for shard in shards]), data, bounds
 
     def _is_whole_on_disk(self, shard: Shard) -> bool:
         """Raises DamagedFile."""
@@ -97,6 +131,11 @@ class ShardFiles:
                 held, count = [*held, rest], count + len(rest)
         if count:
             yield _joined(held)
+
+
+def _payloads(data: Tensor, bounds: Tensor) -> Tensor:
+    starts, sizes = bounds[:-1] + HEADER_BYTES, bounds[1:] - bounds[:-1] - FRAME_BYTES
+    return tf.ensure_shape(tf.strings.substr(data, starts, sizes), [None])
 
 
 def _joined(blocks: list[Block]) -> _Chunk:

@@ -57,12 +57,13 @@ class _SliceTensors(NamedTuple):
     """A ShardSlice, as tensors."""
 
     name: Tensor
-    records: Tensor
     upgrade: Tensor
     """An index into the upgrades, or -1 for none."""
     is_cut: Tensor
     skip: Tensor
     take: Tensor
+    contents: Any = ()
+    """It has no tensors for TensorFlow's own ops, or earlier releases' checkpoints could not be restored."""
 
 
 class ShardRecords:
@@ -89,15 +90,15 @@ class ShardRecords:
 
         files = self._slice_dataset(slices)
         if not (shuffle and slices):
-            return files.flat_map(no_autograph(read))
-        mixed = files.shuffle(len(slices), seed).interleave(no_autograph(read), cycle_length=_SHUFFLE_FILES)
+            return self._files.with_contents(files).flat_map(no_autograph(read))
+        files = self._files.with_contents(files.shuffle(len(slices), seed))
+        mixed = files.interleave(no_autograph(read), cycle_length=_SHUFFLE_FILES)
         return mixed.shuffle(self._records_that_fit(_SHUFFLE_BYTES, _SHUFFLE_RECORDS), seed)
 
     def _slice_dataset(self, slices: Sequence[ShardSlice]) -> Any:
         indexes = {version: index for index, version in enumerate(self._upgrades)}
         files = _SliceTensors(
             tf.constant([self._files.name(each.shard) for each in slices], tf.string),
-            tf.constant([each.shard.count for each in slices], tf.int64),
             tf.constant([indexes.get(each.shard.features_version, -1) for each in slices], tf.int32),
             tf.constant([self._filter.cuts(each.shard) for each in slices], tf.bool),
             tf.constant([each.skip for each in slices], tf.int64),
@@ -107,8 +108,8 @@ class ShardRecords:
 
     def _records(self, file: _SliceTensors) -> Any:
         if not (self._upgrades or self._label_mask or self._time_range):
-            return self._files.records(file.name, file.records)
-        chunks = self._files.records(file.name, file.records).batch(
+            return self._files.records(file.name, file.contents)
+        chunks = self._files.records(file.name, file.contents).batch(
             self._records_that_fit(_CHUNK_BYTES, _CHUNK_RECORDS)
         )
         prepare = no_autograph(lambda chunk: self._filtered(self._upgraded(chunk, file), file))
