@@ -1,9 +1,8 @@
 """Merges small files towards a full size, without copying any row many times."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import count
 
 from headrace.maintenance.commit import Changer
 from headrace.maintenance.pending import by_file, in_changes
@@ -50,7 +49,7 @@ def compact(changer: Changer, size_bytes: int, retain_ms: int | None = None) -> 
 
     def merge_all(view: Dataset) -> None:
         while merges := plan(view):
-            rewriter = ShardRewriter(changer, view, _counting(changer, sum(map(len, merges))))
+            rewriter = ShardRewriter(changer, view, sum(map(len, merges)))
             for some in in_changes(merges, lambda shards: shards):
                 with changer.change("compaction") as pending:
                     for shards in some:
@@ -61,11 +60,6 @@ def compact(changer: Changer, size_bytes: int, retain_ms: int | None = None) -> 
 
     changer.run(merge_all)
     return result
-
-
-def _counting(changer: Changer, total: int) -> Callable[[], None]:
-    done = count(1)
-    return lambda: changer.progress("Merging shards", next(done), total)
 
 
 def _count(result: Compacted, merges: list[list[Shard]], made: set[int]) -> None:

@@ -98,8 +98,8 @@ class Erasure:
         while self._to_search(view, view.dead_letter_files()) or self._to_search(view, view.shards()):
             for letters in in_changes(self._find_letters(view), lambda found: [found[0]]):
                 self._erase_letters(view, letters)
-            rewriter = ShardRewriter(self._changer, view)
             for files in in_changes(self._find_rows(view), lambda file: file.shards):
+                rewriter = ShardRewriter(self._changer, view, sum(len(file.shards) for file in files))
                 with self._changer.change("erasure") as pending:
                     for file in files:
                         _erase_rows(pending, rewriter, file)

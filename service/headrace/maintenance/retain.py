@@ -86,7 +86,7 @@ class Retention:
             else:
                 by_period[period_of(view, shard, self._retain_ms)].append(shard)
         for shards in by_period.values():
-            ShardRewriter(changer, view).rewrite(pending, shards)
+            ShardRewriter(changer, view, len(shards)).rewrite(pending, shards)
         pending.count_removed(rows, latest_ms=latest_ms)
         pending.totals = replace(pending.totals, retain_ms=self._retain_ms)
         return rows.total()

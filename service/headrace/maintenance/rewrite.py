@@ -1,8 +1,8 @@
 """Copies shards or dead letters into a change's new files, with or without some of their rows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count, pairwise
 from typing import Any
 
 import msgspec
@@ -33,8 +33,9 @@ _APPEND_BYTES = 2**19
 class ShardRewriter:
     """For the shards of one view."""
 
-    def __init__(self, changer: Changer, view: Dataset, on_shard: Callable[[], None] = lambda: None) -> None:
-        self._changer, self._view, self._on_shard = changer, view, on_shard
+    def __init__(self, changer: Changer, view: Dataset, total: int) -> None:
+        """`total` is how many it will be given, for its progress."""
+        self._changer, self._view, self._total, self._copied = changer, view, total, count(1)
         self._format, self._opener = (
             shard_format(view.format, view.compression, view.topic),
             ShardOpener(view.files),
@@ -59,7 +60,7 @@ class ShardRewriter:
                     copies.append(shard if kept is None else self._described(shard, kept))
                 edges.append(stream.end_piece())
                 pending.retire(shard)
-                self._on_shard()
+                self._changer.progress("Copying shards", next(self._copied), self._total)
             stream.finish()
         finally:
             stream.abandon()
@@ -115,8 +116,8 @@ class ShardRewriter:
         return self._reader[1]
 
 
-def _all_but(rows: Ints, count: int) -> Flags:
-    kept = np.ones(count, np.bool_)
+def _all_but(rows: Ints, total: int) -> Flags:
+    kept = np.ones(total, np.bool_)
     kept[rows] = False
     return kept
 
