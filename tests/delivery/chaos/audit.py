@@ -181,6 +181,8 @@ def _verify(store, name, records):
 
 
 def _read_columns(shards, dtypes):
+    if not shards:  # Every row has expired, as when the join took long to catch up.
+        return {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
     if shards[0].suffix == ".parquet":
         table = pq.read_table(shards, columns=list(dtypes))
         return {name: table[name].fill_null(0).to_numpy() for name in dtypes}
