@@ -105,10 +105,8 @@ def _changes(changes: ChangeTotals) -> Iterator[str]:
         "past `retain`": (changes.expired_records, changes.expired_dead_letters),
     }
     for outcome, (records, letters) in counts.items():
-        parts = [counted(records, "record")] * bool(records) + [counted(letters, "dead letter")] * bool(
-            letters
-        )
-        if parts:
+        nouns = {"record": records, "dead letter": letters}
+        if parts := [counted(count, noun) for noun, count in nouns.items() if count]:
             yield f"{' and '.join(parts)} {outcome}"
 
 

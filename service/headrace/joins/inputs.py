@@ -49,9 +49,7 @@ class InputDataset:
         self._read_spans: dict[str, Span] = {}
         self.is_ready = False
         self.shards: list[Shard] = []
-        """In the order in which they were found, which within a partition is the log's."""
-        self.change = 0
-        """The dataset's last. Each one starts `shards` afresh."""
+        """In the order found, which within a partition is the log's. A change starts the list afresh."""
         self._spans = np.empty((0, len(Span._fields)), np.int64)
         self._known: dict[int, int] = {}
         self._newest: dict[int, Entry] = {}
@@ -156,8 +154,8 @@ class InputDataset:
     def _adopt(self, dataset: Dataset) -> None:
         if (version := dataset.position.features_version) != self._version:
             self.features = typed_features(dataset.schema)
-        if dataset.change != self.change:
-            self.shards, self._spans, self._known, self.change = [], self._spans[:0], {}, dataset.change
+        if self.is_ready and dataset.change != self.dataset.change:
+            self.shards, self._spans, self._known = [], self._spans[:0], {}
         if version != self._version or not self._known:
             self._times = RowTimes(dataset)
         self.dataset, self._version, self.is_ready = dataset, version, True

@@ -12,7 +12,7 @@ from headrace.joins.finish import Finish
 from headrace.joins.inputs import InputDataset, Span
 from headrace.joins.lacking import LackingTime
 from headrace.joins.matching import within_ms
-from headrace.joins.partition import JoinPartition
+from headrace.joins.partition import JoinPartition, WaitingRows
 from headrace.joins.schema import JoinSchema, naming_join, with_time_of_rows
 from headrace.joins.step import StepWriter
 from headrace.joins.watermarks import Watermarks
@@ -157,8 +157,7 @@ class Join:
         if self._joined.join_position(index).next_seq >= self._rows.end_seq(index):
             return 0
         log = self._joined.dataset.partitions.get(index) if self._joined.is_ready else None
-        rows = sum(shard.count for shard in self._rows.partition_shards(index))
-        return max(0, rows + self._rows.dataset.totals.removed_rows(index) - (log.next_offset if log else 0))
+        return max(0, WaitingRows(index, self._rows).end_row - (log.next_offset if log else 0))
 
     def _follow_features(self) -> None:
         if not all(each.is_ready for each in self._inputs.values()):

@@ -43,12 +43,9 @@ class WaitingRows:
             self._entries.pop(seq, None)
 
     def _follow_rows(self) -> None:
-        if self._rows.change != self._change:
+        if (dataset := self._rows.dataset).change != self._change:
             # Removed rows count as coming first, so that no row's number ever goes down.
-            self._rows_seen, self._change = (
-                self._rows.dataset.totals.removed_rows(self._index),
-                self._rows.change,
-            )
+            self._rows_seen, self._change = dataset.totals.removed_rows(self._index), dataset.change
             self._shards, self._entries, self._shards_seen = {}, {}, 0
         new = self._rows.partition_shards(self._index)[self._shards_seen :]
         for seq, shards in groupby(new, attrgetter("seq")):

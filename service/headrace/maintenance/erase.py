@@ -23,7 +23,7 @@ from headrace.maintenance.values import RowMatcher, Values, is_searchable
 from headrace.shards.dataset import Dataset, read_history
 from headrace.shards.log import paths
 from headrace.shards.log.dead_letter import in_batches
-from headrace.shards.log.entry import DeadLetterFile, File, Shard
+from headrace.shards.log.entry import DeadLetterFile, Shard
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.log.versions import FeaturesFile, History
 from headrace.shards.reader import DatasetReader
@@ -83,10 +83,10 @@ class Erasure:
             self._changer.follow(view)
             self._done.clear()
             with suppress(Conflict):
-                self._result.dead_letters = sum(
-                    int(kept.size - kept.sum()) for _, kept in self._find_letters(view)
-                )
-                for file in self._find_rows(view):
+                wanted = self._to_search(view)
+                letters = self._find_letters(view, wanted)
+                self._result.dead_letters = sum(int((~kept).sum()) for _, kept in letters)
+                for file in self._find_rows(view, wanted):
                     self._count(file)
                 return self._finished()
 
@@ -95,10 +95,10 @@ class Erasure:
         self._last_seqs = self._last_seqs or {
             each: view.position.seqs[each] for each in view.logged_partitions
         }
-        while self._to_search(view, view.dead_letter_files()) or self._to_search(view, view.shards()):
-            for letters in in_changes(self._find_letters(view), lambda found: [found[0]]):
+        while wanted := self._to_search(view):
+            for letters in in_changes(self._find_letters(view, wanted), lambda found: [found[0]]):
                 self._erase_letters(view, letters)
-            for files in in_changes(self._find_rows(view), lambda file: file.shards):
+            for files in in_changes(self._find_rows(view, wanted), lambda file: file.shards):
                 rewriter = ShardRewriter(self._changer, view, sum(len(file.shards) for file in files))
                 with self._changer.change("erasure") as pending:
                     for file in files:
@@ -109,28 +109,29 @@ class Erasure:
         left = (each.path for each in view.dead_letter_files())
         self._unsearched = {path: self._unsearched.get(path, 0) for path in left}
 
-    def _to_search(self, view: Dataset, files: Sequence[File]) -> list[File]:
-        """What writers commit meanwhile is left, or it would never end."""
+    def _to_search(self, view: Dataset) -> set[str]:
+        """By path. What writers commit meanwhile is left, or it would never end."""
         last_seqs = self._last_seqs if self._last_seqs is not None else view.position.seqs
         logged = set(view.logged_partitions)
-        return view.kept(
+        files = (
             each
-            for each in files
+            for each in (*view.dead_letter_files(), *view.shards())
             if each.path not in self._done and each.stored_path not in self._changer.problems
             if each.partition not in logged or each.seq <= last_seqs.get(each.partition, -1)
         )
+        return {each.path for each in view.kept(files)}
 
-    def _find_rows(self, view: Dataset) -> Iterator[_FileRows]:
-        wanted = {each.path for each in self._to_search(view, view.shards())}
-        readers, searched = dict[int, DatasetReader](), 0
-        for shards in by_file(view.shards()):
+    def _find_rows(self, view: Dataset, wanted: set[str]) -> Iterator[_FileRows]:
+        all_shards, readers, searched = view.shards(), dict[int, DatasetReader](), 0
+        total = sum(each.path in wanted for each in all_shards)
+        for shards in by_file(all_shards):
             found = {}
             for shard in (each for each in shards if each.path in wanted):
                 if len(rows := self._rows_of(view, readers, shard)):
                     found[shard.path] = rows
                 else:
                     self._done.add(shard.path)
-                self._changer.progress("Searching shards", searched := searched + 1, len(wanted))
+                self._changer.progress("Searching shards", searched := searched + 1, total)
             if found:
                 yield _FileRows(shards, found)
 
@@ -154,15 +155,15 @@ class Erasure:
         self._result.shards += 1
         self._done.update(file.rows)
 
-    def _find_letters(self, view: Dataset) -> Iterator[tuple[DeadLetterFile, Flags]]:
+    def _find_letters(self, view: Dataset, wanted: set[str]) -> Iterator[tuple[DeadLetterFile, Flags]]:
         """Each file that loses any, and which of them it keeps."""
-        wanted = {each.path for each in self._to_search(view, view.dead_letter_files())}
-        for done, file in enumerate((each for each in view.dead_letter_files() if each.path in wanted), 1):
+        files = [each for each in view.dead_letter_files() if each.path in wanted]
+        for done, file in enumerate(files, 1):
             with self._changer.reading(file):
                 is_match, is_unsearched = self._search_letters(view, file)
             is_gone = is_match | (is_unsearched & self._takes_unsearchable)
             self._unsearched[file.path] = int((is_unsearched & ~is_gone).sum())
-            self._changer.progress("Searching dead letters", done, len(wanted))
+            self._changer.progress("Searching dead letters", done, len(files))
             if is_gone.any():
                 yield file, ~is_gone
             else:

@@ -35,16 +35,11 @@ class Retention:
         result, cutoff_ms = Expired(), changer.now_ms() - self._retain_ms
 
         def remove_all(view: Dataset) -> None:
-            due = {
-                shard.path
-                for shard in view.shards()
-                if _latest_ms(view, shard) < cutoff_ms and not is_needed(shard)
-            }
-            present = {shard.path for shard in view.kept(view.shards())}
-            files = (
-                each for each in by_file(view.shards()) if self._is_due(changer, view, each, due, present)
-            )
-            for some in in_changes(files, lambda shards: shards, lambda shard: shard.path not in due):
+            shards = view.shards()
+            due = {each.path for each in shards if _latest_ms(view, each) < cutoff_ms and not is_needed(each)}
+            present = {each.path for each in view.kept(shards)}
+            files = (each for each in by_file(shards) if self._is_due(changer, view, each, due, present))
+            for some in in_changes(files, lambda file: file, lambda shard: shard.path not in due):
                 with changer.change("retention") as pending:
                     records = sum(self._remove_shards(changer, view, pending, each, due) for each in some)
                 result.records += records

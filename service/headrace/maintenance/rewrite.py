@@ -36,10 +36,8 @@ class ShardRewriter:
     def __init__(self, changer: Changer, view: Dataset, total: int) -> None:
         """`total` is how many it will be given, for its progress."""
         self._changer, self._view, self._total, self._copied = changer, view, total, count(1)
-        self._format, self._opener = (
-            shard_format(view.format, view.compression, view.topic),
-            ShardOpener(view.files),
-        )
+        self._format = shard_format(view.format, view.compression, view.topic)
+        self._opener, self._times = ShardOpener(view.files), RowTimes(view)
         self._reader: tuple[int, DatasetReader] | None = None
 
     def rewrite(
@@ -83,7 +81,7 @@ class ShardRewriter:
 
     def _described(self, shard: Shard, kept: Flags) -> Shard:
         """With the statistics and the times of the rows that are left."""
-        reader, times = self._reader_of(shard), RowTimes(self._view)
+        reader, times = self._reader_of(shard), self._times
         times_of = times.reader(shard) if times.are_stored(shard) else None
         accumulator, done = Accumulator(reader.features), 0
         edges_ms, fallbacks_ms = tuple[int, ...](), [np.empty(0, np.int64)]
