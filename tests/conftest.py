@@ -1,4 +1,5 @@
 import hashlib
+import logging
 import os
 import threading
 from pathlib import Path
@@ -25,6 +26,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.servers.fixtures"]
+
+
+@pytest.fixture(autouse=True)
+def default_log_levels():
+    """Commands set levels for their whole process, and many tests and fixtures run one in this process."""
+    for name in ("headrace", "headrace.decode"):
+        logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import sys
 from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -45,7 +44,6 @@ def headrace(*arguments):
         pytest.raises(SystemExit) as ending,
     ):
         main()
-    logging.getLogger("headrace.decode").setLevel(logging.NOTSET)  # `check` quiets it for its process.
     return Outcome(ending.value.code or 0, out.getvalue(), err.getvalue())
 
 

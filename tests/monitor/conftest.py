@@ -5,7 +5,13 @@ from tests.monitor.browser import chromium
 
 expect.set_options(timeout=30_000)
 
-CONNECTION_ERRORS = ("ERR_CONNECTION", "ERR_EMPTY_RESPONSE")
+# Tests stop the service under the page. Chromium's word for that depends on how far a request had come.
+CONNECTION_ERRORS = (
+    "net::ERR_CONNECTION",
+    "net::ERR_EMPTY_RESPONSE",
+    "net::ERR_SOCKET",
+    "net::ERR_CONTENT_LENGTH",
+)
 
 
 @pytest.fixture(scope="module")
