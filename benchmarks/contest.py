@@ -22,12 +22,14 @@ from tests.needs import CACHE, ROOT
 from tests.servers.maven import jars
 
 HEADRACE, PYTHON_LOOP, JVM_LOOP, LIMIT = "Headrace", "Python loop", "JVM loop", "Consume only"
-PARQUET = "Headrace, to Parquet"
+PARQUET, COLUMNAR_LOOP, READ_KAFKA = "Headrace, to Parquet", "Columnar loop", "read_kafka"
 
 _MODULES = {
     HEADRACE: "headrace_run",
     PARQUET: "headrace_run",
+    READ_KAFKA: "headrace_read",
     PYTHON_LOOP: "python_loop",
+    COLUMNAR_LOOP: "columnar_loop",
     LIMIT: "consume_only",
 }
 _SHARE_OF_TOPIC = {PYTHON_LOOP: 0.05, JVM_LOOP: 0.5}
@@ -89,7 +91,7 @@ def _check(name: str, topic: Topic, job: Job) -> None:
     for value, count in sent.items():
         expected[_canonical(convert(value))] += count
 
-    records = _parquet_records(job) if name == PARQUET else _tfrecord_records(job)
+    records = _parquet_records(job) if name in (PARQUET, COLUMNAR_LOOP) else _tfrecord_records(job)
     written: Counter[bytes] = Counter()
     for record, count in records.items():
         written[_canonical(record)] += count

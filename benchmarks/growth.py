@@ -9,7 +9,7 @@ from benchmarks.report import print_goal, print_results
 from benchmarks.stage import Stage
 from benchmarks.workloads import Workload, car_sensor, nullable
 
-WITHIN_A_QUARTER = 1 / 1.25
+WITHIN_A_FIFTH, WITHIN_A_QUARTER = 1 / 1.2, 1 / 1.25
 MEMORY_GOAL_BYTES = 500 * 2**20
 
 Case = tuple[Workload, int, int]
@@ -37,7 +37,7 @@ def run(stage: Stage, scale: float, rounds: int) -> None:
     results = _compare(
         stage, "Partitions", {many: (cars, 4_000_000, 64), one: (cars, 4_000_000, 1)}, scale, rounds
     )
-    print_goal(f"{many} ÷ {one}", ratio(results, many, one), WITHIN_A_QUARTER)
+    print_goal(f"{many} ÷ {one}", ratio(results, many, one), WITHIN_A_FIFTH)
 
     long, short = "10M records", "1M records"
     cases = {long: (cars, 10_000_000, 64), short: (cars, 1_000_000, 64)}

@@ -5,10 +5,12 @@ from benchmarks.contest import HEADRACE, JVM_LOOP, LIMIT, PYTHON_LOOP, contender
 from benchmarks.measure import Result, alternate, ratio
 from benchmarks.report import print_goal, print_results
 from benchmarks.stage import Stage
-from benchmarks.workloads import Workload, car_sensor, embedding, nested, nullable, versions, ztf
+from benchmarks.workloads import Workload, car_sensor, embedding, lz4, nested, nullable, versions, ztf
 from tests.needs import CACHE
 
-GOALS = {PYTHON_LOOP: 20, JVM_LOOP: 2, LIMIT: 0.5}
+SMALL_MESSAGES = {PYTHON_LOOP: 22, JVM_LOOP: 2, LIMIT: 0.5}
+LARGE_MESSAGES = {JVM_LOOP: 2, LIMIT: 0.5}
+SMALL_MESSAGES_PEAK_BYTES = 250 * 2**20
 
 
 def compare(
@@ -26,8 +28,18 @@ def compare(
 
 def run(stage: Stage, scale: float, rounds: int) -> None:
     results = {}
-    for workloads, goals in [((car_sensor, nullable, embedding), GOALS), ((nested, ztf, versions), {})]:
-        for workload in workloads:
-            results[workload().name] = compare(stage, workload(), scale, rounds, goals)
+    for workload, goals in [
+        (car_sensor(), SMALL_MESSAGES | {LIMIT: 0.6}),
+        (lz4(car_sensor()), SMALL_MESSAGES),
+        (nullable(), SMALL_MESSAGES),
+        (nested(), SMALL_MESSAGES),
+        (versions(), SMALL_MESSAGES),
+        (embedding(), LARGE_MESSAGES),
+        (ztf(), LARGE_MESSAGES),
+    ]:
+        results[workload.name] = compare(stage, workload, scale, rounds, goals)
+        if goals is not LARGE_MESSAGES:
+            peak_bytes = results[workload.name][HEADRACE].peak_bytes
+            print_goal("250 MiB ÷ peak memory", SMALL_MESSAGES_PEAK_BYTES / peak_bytes, 1)
     (CACHE / "speed.svg").write_text(chart(results))
     print("\nThe chart is in .cache/speed.svg.")

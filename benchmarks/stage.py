@@ -40,9 +40,7 @@ class Stage:
     folder: Path
 
     @contextmanager
-    def topic(
-        self, workload: Workload, messages: int, partitions: int = 4, compression: str = "none"
-    ) -> Iterator[Topic]:
+    def topic(self, workload: Workload, messages: int, partitions: int = 4) -> Iterator[Topic]:
         name = f"{workload.name}-{messages}-{partitions}"
         ids = [
             self.registry.register(f"{name}-value", each, workload.format.upper())
@@ -51,7 +49,7 @@ class Stage:
         prefixes = [_prefix(workload, schema_id) for schema_id in ids]
         values = [prefix + body for prefix, body in zip(cycle(prefixes), workload.bodies)]
         self.kafka.create_topic(name, partitions, {"file.delete.delay.ms": "0"})
-        self._fill(name, values, messages, partitions, compression)
+        self._fill(name, values, messages, partitions, workload.compression)
         config = {
             "kafka": self.kafka.properties,
             "schema_registry": self.registry.properties,

@@ -35,7 +35,7 @@ def _dead_letters(stage: Stage, scale: float, rounds: int) -> None:
 
 def _compressed_backlog(stage: Stage, scale: float, rounds: int) -> None:
     pages = avro_workload("pages", [record("Page", text="string")], [{"text": "x" * 100_000}], 20_000)
-    with stage.topic(pages, int(pages.messages * scale), partitions=1, compression="zstd") as topic:
+    with stage.topic(replace(pages, compression="zstd"), int(pages.messages * scale), partitions=1) as topic:
         results = alternate(
             {name: contender(name, stage, topic, check=False) for name in (HEADRACE, LIMIT)}, rounds
         )

@@ -5,7 +5,7 @@ import io
 import json
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,12 @@ class Workload:
     """How many a topic holds: about 2 to 4 seconds of Headrace's work."""
     format: str = "avro"
     framing: str = "confluent"
+    compression: str = "none"
+    """The producer's."""
+
+
+def lz4(workload: Workload) -> Workload:
+    return replace(workload, name=f"{workload.name}-lz4", compression="lz4")
 
 
 def avro_workload(name: str, schemas: list[Json], rows: list[Json], messages: int) -> Workload:

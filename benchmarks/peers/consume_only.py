@@ -1,6 +1,5 @@
 """The limit: confluent-kafka takes the messages and drops them, with Headrace's own tuning."""
 
-import gc
 import uuid
 from collections.abc import Iterator
 
@@ -13,7 +12,6 @@ BATCH = 1024
 
 
 def batches(job: Job) -> Iterator[list[Message]]:
-    gc.set_threshold(200_000)
     properties = member_properties(job.config["kafka"], uuid.uuid4().hex)
     consumer = Consumer(properties | {"auto.offset.reset": "earliest", "enable.partition.eof": "false"})
     consumer.subscribe([job.topic])

@@ -1,5 +1,6 @@
 """What a contender is told to do, and how it answers."""
 
+import gc
 import json
 import sys
 from collections.abc import Callable
@@ -7,6 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.measure import timed
+
+ALLOCATIONS_PER_COLLECTION = 200_000
+"""The service's own setting. Importing it would add Headrace to every peer's memory."""
 
 
 class Job(NamedTuple):
@@ -22,6 +26,7 @@ class Job(NamedTuple):
 
 
 def serve(work: Callable[[Job], int]) -> None:
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     warm_up, measured = (Job(**each) for each in json.loads(Path(sys.argv[1]).read_text()))
     work(warm_up)
     print(json.dumps(timed(lambda: work(measured))))

@@ -1,11 +1,12 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from headrace import chunked
 from headrace.errors import HeadraceError
-from headrace.kafka.messages import partition_runs
+from headrace.kafka.messages import consume
 from tests.chunked.kafka_log import Assembler, Tally, settings
 from tests.chunked.samples import Everything, canonical
 from tests.docs import examples
@@ -31,7 +32,7 @@ def partitions_of(broker, topic):
 
 
 def assembled(messages):
-    [(_, run)] = partition_runs(messages, ["the one topic"])
+    [(_, run)] = consume(SimpleNamespace(consume=lambda *_: list(messages)), ["a topic"], len(messages), 0)[0]
     return Tally(Assembler(settings(), 0).feed(run))
 
 

@@ -39,7 +39,9 @@ def round_trip(out, value):
 
 @njit
 def both_crcs(data, start):
-    return crc32c.crc32c(data, start, len(data)), crc32c.crc_by_table(data, start, len(data))
+    return crc32c.crc32c(data, start, len(data)), crc32c.add_by_table(2**32 - 1, data, start, len(data)) ^ (
+        2**32 - 1
+    )
 
 
 @given(LONGS)
@@ -74,6 +76,6 @@ def test_the_instruction_and_the_table_agree(data, start):
 
 
 def test_a_cpu_without_the_instruction_uses_the_table():
-    script = "from headrace.kernels.crc32c import *; print(crc32c is crc_by_table)"
+    script = "from headrace.kernels.crc32c import *; print(add is add_by_table)"
     generic = environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert subprocess.check_output([sys.executable, "-c", script], env=generic) == b"True\n"

@@ -12,9 +12,20 @@ from headrace.errors import Fault, Reason
 from headrace.features.batch import Batch, Layout
 from headrace.features.naming import MAX_NESTING
 from headrace.kernels import varint, wire
-from headrace.kernels.columns import CAPACITY, COUNT, ITEM_BYTES, LEVEL, ROWS, START, WIDTH
+from headrace.kernels.columns import (
+    CAPACITY,
+    COUNT,
+    ITEM_BYTES,
+    LEVEL,
+    PARENT,
+    ROWS,
+    SPLITS_SLOT,
+    START,
+    WIDTH,
+    WORD,
+)
 from headrace.kernels.jit import Bytes, Ints, kernel
-from headrace.kernels.memory import copy
+from headrace.kernels.memory import copy, load, store
 from headrace.text import byte_size
 
 _GROWTH = 2
@@ -54,27 +65,25 @@ class BatchBuilder:
         self.arena, self.slots, self.levels = arena, slots, levels
 
     def finish(self, heap: bytes) -> Batch:
-        batch = Batch(self._layout, self.arena, self.slots, self.levels, heap)
-        for level in range(1, len(self.levels)):
-            lengths = batch.row_splits(level)
-            np.cumsum(lengths, out=lengths)
-        return batch
+        if len(self.levels) > 1:
+            _sum_lengths(self.arena, self.slots, self.levels)
+        return Batch(self._layout, self.arena, self.slots, self.levels, heap)
 
 
 class SizeEstimator:
     """Expects each level to hold as many items per byte of input as it did last time."""
 
     def __init__(self, layout: Layout) -> None:
-        self._items_per_byte = np.zeros(len(layout.levels))
+        self._items_per_byte = [0.0] * (len(layout.levels) - 1)
 
     def capacities(self, rows: int, input_bytes: int) -> Ints:
-        capacities = (self._items_per_byte * input_bytes * _MARGIN).astype(np.int64) + _SPARE_ITEMS
-        capacities[ROWS] = rows
-        return capacities
+        items = (int(each * input_bytes * _MARGIN) + _SPARE_ITEMS for each in self._items_per_byte)
+        return np.array([rows, *items])
 
     def learn(self, batch: Batch, input_bytes: int) -> None:
         # Capped, so that one message of a million empty items does not set the size of every later batch.
-        self._items_per_byte = np.minimum(batch.levels[:, COUNT] / max(input_bytes, 1), 1)
+        counts = batch.levels[1:, COUNT].tolist()
+        self._items_per_byte = [min(count / max(input_bytes, 1), 1) for count in counts]
 
 
 @kernel
@@ -82,6 +91,16 @@ def _copy_slots(arena: Bytes, slots: Ints, old_arena: Bytes, old_slots: Ints, le
     for slot in range(len(slots)):
         size = levels[slots[slot, LEVEL], COUNT] * slots[slot, WIDTH]
         copy(arena, slots[slot, START], old_arena, old_slots[slot, START], size)
+
+
+@kernel
+def _sum_lengths(arena: Bytes, slots: Ints, levels: Ints) -> None:
+    """Turn each array's lengths into row splits."""
+    for level in range(1, len(levels)):
+        start, total = slots[levels[level, SPLITS_SLOT], START], 0
+        for item in range(levels[levels[level, PARENT], COUNT]):
+            total += load(arena, start + item * WORD, np.int64)
+            store(arena, start + item * WORD, np.int64(total))
 
 
 class Linkable(Protocol):
@@ -98,11 +117,13 @@ def link(bodies: Bodies, plans: Sequence[Linkable], code_columns: int) -> tuple[
     Returns the heap, and (the code, where each plan's code and constants start).
     Symbols and defaults are spans of the heap like any other bytes, so they follow the messages.
     """
-    sizes = np.array([(0, len(bodies.data)), *((len(plan.code), len(plan.constants)) for plan in plans)])
     heap = b"".join([bodies.data, *(plan.constants for plan in plans if plan.constants)])
+    starts = [(0, len(bodies.data))]
+    for plan in plans:
+        starts.append((starts[-1][0] + len(plan.code), starts[-1][1] + len(plan.constants)))
     nothing = np.empty((0, code_columns), np.int64)
     code = plans[0].code if len(plans) == 1 else np.concatenate([nothing, *(plan.code for plan in plans)])
-    return heap, (code, np.cumsum(sizes, axis=0)[:-1])
+    return heap, (code, np.array(starts)[:-1])
 
 
 _WIRE_FAULTS = {
@@ -147,7 +168,7 @@ class KernelDriver:
         self._estimator = SizeEstimator(layout)
 
     def run(self, bodies: Bodies, heap: bytes, step: Step, explain: Explain) -> Rows:
-        rows = int((bodies.plans != SKIP).sum())
+        rows = int(np.count_nonzero(bodies.plans != SKIP))
         builder = BatchBuilder(self._layout, self._estimator.capacities(rows, len(bodies.data)))
         failures = np.zeros((len(bodies), 2), np.int64)
         status, body, level, amount = step(builder.arrays, 0, failures)
@@ -161,8 +182,8 @@ class KernelDriver:
 
 def _faults(failures: Ints, plans: Ints, explain: Explain) -> dict[int, Fault]:
     """Bodies that fail alike share a Fault, since making one costs more than decoding them."""
-    bad = failures[:, STATUS].nonzero()[0]
-    if not len(bad):
+    if not np.count_nonzero(failures):
         return {}
+    bad = failures[:, STATUS].nonzero()[0]
     columns = failures[bad, STATUS].tolist(), plans[bad].tolist(), failures[bad, WHERE].tolist()
     return dict(zip(bad.tolist(), map(cache(explain), *columns), strict=True))

@@ -12,6 +12,7 @@ from headrace.errors import ConfigError, Fault, OtherType, Reason, SchemaError
 from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
 from headrace.kernels.jit import Ints
+from headrace.kernels.objects import lengths_of
 from headrace.text import byte_size
 
 MAX_SCHEMA_BYTES = 4 * 2**20
@@ -86,11 +87,12 @@ class Bodies:
     """Whether a JSON body may be several rows. A key is one, and so is what comes in an envelope."""
 
     @classmethod
-    def join(cls, values: Sequence[bytes]) -> "Bodies":
+    def join(cls, values: list[bytes]) -> "Bodies":
         """Whole values, one record each, all for the first plan."""
-        sizes = np.fromiter(map(len, values), np.int64, len(values))
-        ends = np.cumsum(sizes)
-        return cls(b"".join(values), ends - sizes, ends, np.zeros_like(ends), np.ones_like(ends))
+        data, sizes = b"".join(values), lengths_of(values)
+        ends = sizes.cumsum()
+        plans = np.zeros(len(values), np.int64)
+        return cls(data, ends - sizes, ends, plans, plans + 1)
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -5,18 +5,29 @@ Nothing is lost, so that a Parquet shard can give the Batch back. Importing this
 
 import logging
 import re
-from collections.abc import Container, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace.errors import HeadraceError
-from headrace.features.batch import Batch
-from headrace.features.feature import DType, Feature, LogicalType
-from headrace.features.strings import copy_spans
-from headrace.kernels.jit import Bytes, Ints, as_bytes
+from headrace.features.arrow_message import (
+    AS_BITS,
+    AS_BYTES,
+    AS_INT32,
+    AS_LISTS,
+    AS_THEY_ARE,
+    MessageWriter,
+    Node,
+    TooLarge,
+)
+from headrace.features.batch import Batch, Layout
+from headrace.features.feature import DType, Feature, Level, LogicalType
+from headrace.kernels.columns import LEVEL, NO_SLOT, PARENT, SPLITS_SLOT
+from headrace.kernels.jit import Bytes, Ints
 from headrace.text import printable
 
 logger = logging.getLogger(__name__)
@@ -45,7 +56,6 @@ _LOGICAL_TYPES = {
     LogicalType.LOCAL_TIMESTAMP_MICROS: pa.timestamp("us"),
     LogicalType.LOCAL_TIMESTAMP_NANOS: pa.timestamp("ns"),
 }
-_MAX_OFFSET = np.iinfo(np.int32).max
 
 _MS_PER_SECOND = 1000
 _MAX_SECONDS = np.iinfo(np.int64).max // _MS_PER_SECOND
@@ -95,15 +105,6 @@ def column_type(feature: Feature) -> Any:
     return arrow_type
 
 
-class _Lists(NamedTuple):
-    """One array, as every column inside it has it."""
-
-    length: int
-    buffers: list[Any]
-    kept_items: Flags | None
-    """Arrow has no items under a null, so padding is left out. None if there is none."""
-
-
 class ArrowConverter:
     """Converts batches that hold at least these features and the masks around them."""
 
@@ -111,38 +112,49 @@ class ArrowConverter:
         """`source` starts a warning, to say whose data it is about."""
         self.columns = column_features(features, kept)
         self.schema = pa.schema([(each.name, column_type(each)) for each in self.columns])
-        self._types = [value_type(each) for each in self.columns]
+        self._node_columns = [index for index, each in enumerate(self.columns) for _ in masks_by_depth(each)]
+        self._in_seconds = [
+            each for each in self.columns if each.logical_type == LogicalType.TIMESTAMP_SECONDS
+        ]
+        self._may_be_padded = any(_is_padded(array) for each in self.columns for array in each.levels)
+        self._writer: tuple[Layout, MessageWriter] | None = None
         self._source = source
         self._warned: set[str] = set()
 
     def convert(self, batch: Batch) -> Any:
-        """A `pyarrow.RecordBatch`, which shares the batch's numbers."""
-        arrays = []
-        lists_by_level: dict[int, _Lists] = {}
-        for feature, arrow_type in zip(self.columns, self._types, strict=True):
-            around = _lists_around(batch, feature, lists_by_level)
-            array = self._values(batch, feature, arrow_type, around[-1].kept_items if around else None)
-            for lists in reversed(around):
-                array = pa.Array.from_buffers(
-                    pa.list_(array.type), lists.length, lists.buffers, children=[array]
-                )
-            arrays.append(array)
-        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        """A `pyarrow.RecordBatch`. Its columns share one buffer, which holds nothing else."""
+        if self._may_be_padded:
+            batch = _without_padding(batch)
+        if self._in_seconds:
+            millis = {each.name: _seconds_as_millis(batch.cells(each.name)) for each in self._in_seconds}
+            batch = _with_values(batch, millis)
+        converted, highest_bytes = self._record_batch(batch)
+        escaped = {}
+        for node in (highest_bytes >= _NOT_ASCII.start).nonzero()[0]:
+            feature = self.columns[column := self._node_columns[node]]
+            if feature.logical_type == LogicalType.TEXT and (
+                highest_bytes[node] >= _ESCAPE_LEAD_BYTE or not _is_valid(converted.column(column))
+            ):
+                escaped[feature.name] = self._escaped(batch, feature)
+        return self._record_batch(_with_values(batch, escaped))[0] if escaped else converted
 
-    def _values(self, batch: Batch, feature: Feature, arrow_type: Any, kept: Flags | None) -> Any:
-        values, validity = _kept(batch.cells(feature.name), kept), _validity(batch, feature.mask, kept)
-        if feature.dtype == DType.BYTES:
-            offsets, data = _packed(feature, values, batch.heap)
-            buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(data)]
-            array = pa.Array.from_buffers(arrow_type, len(values), buffers)
-            is_text = feature.logical_type == LogicalType.TEXT
-            return self._escaped(feature, array) if is_text and _may_need_escapes(array, data) else array
-        return pa.Array.from_buffers(arrow_type, len(values), [validity, _numbers(feature, values)])
+    def _record_batch(self, batch: Batch) -> tuple[Any, Ints]:
+        if (known := self._writer) is None or known[0] is not batch.layout:
+            nodes = [node for feature in self.columns for node in _nodes(feature, batch.layout)]
+            known = self._writer = batch.layout, MessageWriter(nodes)
+        try:
+            message, highest_bytes = known[1].write(batch)
+        except TooLarge as error:
+            name = self.columns[self._node_columns[error.node]].name
+            raise HeadraceError(
+                f"{name!r} is too large for one Arrow array. Take fewer rows at a time"
+            ) from None
+        return pa.ipc.read_record_batch(message, self.schema), highest_bytes
 
-    def _escaped(self, feature: Feature, array: Any) -> Any:
-        originals = array.view(pa.binary()).to_pylist()
-        texts = [each and each.decode(errors="surrogateescape").translate(_TO_ESCAPES) for each in originals]
-        if feature.name not in self._warned and any(each and _ESCAPE.search(each) for each in texts):
+    def _escaped(self, batch: Batch, feature: Feature) -> list[bytes]:
+        originals = batch[feature.name].values
+        texts = [each.decode(errors="surrogateescape").translate(_TO_ESCAPES) for each in originals]
+        if feature.name not in self._warned and any(map(_ESCAPE.search, texts)):
             self._warned.add(feature.name)
             logger.warning(
                 "%s: %s holds text that is not UTF-8. Arrow and Parquet show each such byte as the character "
@@ -151,74 +163,72 @@ class ArrowConverter:
                 printable(feature.name),
                 _ESCAPES,
             )
-        return pa.array(texts, pa.string())
+        return [each.encode() for each in texts]
 
 
-def _lists_around(batch: Batch, feature: Feature, known: dict[int, _Lists]) -> list[_Lists]:
-    around: list[_Lists] = []
-    for array, level in zip(feature.levels, batch.layout.levels_of(feature), strict=True):
-        if level not in known:
-            splits, kept = batch.row_splits(level), around[-1].kept_items if around else None
-            is_padded = array.size is not None and array.mask is not None
-            with_items = batch.cells(array.mask) if array.mask and is_padded else kept
-            kept_items = None
-            if with_items is not None and not with_items.all():
-                lengths = np.diff(splits)
-                kept_items = np.repeat(with_items, lengths)
-                splits = np.concatenate([[0], np.cumsum(_kept(lengths * with_items, kept))])
-            buffers = [_validity(batch, array.mask, kept), pa.py_buffer(_offsets(feature, splits))]
-            known[level] = _Lists(len(splits) - 1, buffers, kept_items)
-        around.append(known[level])
-    return around
+def _nodes(feature: Feature, layout: Layout) -> Iterator[Node]:
+    *list_masks, mask = (
+        NO_SLOT if name is None else layout.features.index(name) for name in masks_by_depth(feature)
+    )
+    for level, list_mask in zip(layout.levels_of(feature), list_masks, strict=True):
+        yield Node(AS_LISTS, layout.levels[level, SPLITS_SLOT], list_mask)
+    yield Node(_form(feature), layout.features.index(feature.name), mask)
+
+
+def _form(feature: Feature) -> int:
+    if feature.dtype == DType.BYTES:
+        return AS_BYTES
+    if feature.dtype == DType.BOOL or feature.logical_type == LogicalType.BOOLEAN:
+        return AS_BITS
+    is_int32 = feature.logical_type in (
+        LogicalType.DATE,
+        LogicalType.TIME_MILLIS,
+    )  # The schema's `int` held it.
+    return AS_INT32 if is_int32 else AS_THEY_ARE
+
+
+def _is_padded(array: Level) -> bool:
+    return array.size is not None and array.mask is not None
+
+
+def _without_padding(batch: Batch) -> Batch:
+    """Arrow has no items under a null, where a Batch pads an array of fixed size."""
+    kept: dict[int, Flags] = {}
+    lengths: dict[int, Ints] = {}
+    for level, array in enumerate(batch.features.levels, 1):
+        kept_parents = kept.get(batch.levels[level, PARENT])
+        with_items = batch.cells(array.mask) if array.mask and _is_padded(array) else kept_parents
+        lengths[level] = np.diff(batch.row_splits(level))
+        if with_items is not None and not with_items.all():
+            kept[level] = np.repeat(with_items, lengths[level])
+            lengths[level] = _kept(lengths[level] * with_items, kept_parents)
+    if not kept:
+        return batch
+    result = Batch.blank(batch.layout, np.array([len(batch), *(each.sum() for each in lengths.values())]))
+    result.heap = batch.heap
+    for level, each in lengths.items():
+        np.cumsum(each, out=result.row_splits(level)[1:])
+    for slot, name in enumerate(batch.features.names):
+        result.cells(name)[:] = _kept(batch.cells(name), kept.get(batch.slots[slot, LEVEL]))
+    return result
 
 
 def _kept(values: NDArray[Any], kept: Flags | None) -> NDArray[Any]:
     return values if kept is None else values[kept]
 
 
-def _validity(batch: Batch, mask: str | None, kept: Flags | None) -> Any:
-    return None if mask is None else _bits(_kept(batch.cells(mask), kept))
+def _with_values(batch: Batch, values_by_name: Mapping[str, Any]) -> Batch:
+    changed = replace(batch, arena=batch.arena.copy())
+    changed.assign(values_by_name)
+    return changed
 
 
-def _bits(flags: Flags) -> Any:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
-
-
-def _numbers(feature: Feature, values: NDArray[Any]) -> Any:
-    if feature.dtype == DType.BOOL or feature.logical_type == LogicalType.BOOLEAN:
-        return _bits(values.astype(np.bool_, copy=False))
-    if feature.logical_type in (LogicalType.DATE, LogicalType.TIME_MILLIS):
-        return pa.py_buffer(values.astype(np.int32, copy=False))  # The schema's `int` held it.
-    if feature.logical_type == LogicalType.TIMESTAMP_SECONDS:
-        return pa.py_buffer(_seconds_as_millis(values))
-    return pa.py_buffer(values)
-
-
-def _offsets(feature: Feature, splits: Ints) -> NDArray[np.int32]:
-    if splits[-1] > _MAX_OFFSET:
-        raise HeadraceError(f"{feature.name!r} is too large for one Arrow array. Take fewer rows at a time")
-    return splits.astype(np.int32)
-
-
-def _packed(feature: Feature, spans: Ints, heap: bytes) -> tuple[NDArray[np.int32], Bytes]:
-    """Return (offsets, data), with the spans' bytes one after another."""
-    splits = np.zeros(len(spans) + 1, np.int64)
-    np.cumsum(spans[:, 1], out=splits[1:])
-    offsets, data = _offsets(feature, splits), np.empty(splits[-1], np.uint8)
-    copy_spans(data, splits, as_bytes(heap), spans)
-    return offsets, data
-
-
-def _may_need_escapes(text: Any, data: Bytes) -> bool:
-    if data.max(initial=0) < _NOT_ASCII.start:
-        return False
-    if may_hold_escapes(data):
-        return True
+def _is_valid(array: Any) -> bool:
     try:
-        text.validate(full=True)
+        array.validate(full=True)
     except pa.ArrowInvalid:
-        return True
-    return False
+        return False
+    return True
 
 
 def may_hold_escapes(data: Bytes) -> bool:

@@ -25,7 +25,7 @@ from headrace.kernels.columns import (
     WIDTH,
     WORD,
 )
-from headrace.kernels.jit import Bytes, Ints
+from headrace.kernels.jit import Bytes, Ints, kernel
 from headrace.messages import NO_TIMESTAMP, Messages
 
 SPAN_TYPE = np.dtype((np.int64, 2))
@@ -76,11 +76,24 @@ class Layout:
     def allocate(self, capacities: Ints) -> tuple[Bytes, Ints, Ints]:
         """Return (arena, slots, levels), empty, with room for so many items at each level."""
         slots, levels = self.slots.copy(), self.levels.copy()
-        levels[:, CAPACITY] = capacities
-        # Whole words keep every slot aligned. The word before each is the zero that row splits start with.
-        words = -(-capacities[slots[:, LEVEL]] * slots[:, WIDTH] // columns.WORD)
-        slots[:, START] = (np.cumsum(words + 1) - words) * columns.WORD
-        return np.zeros(words.sum() + len(words), np.int64).view(np.uint8), slots, levels
+        size_words = _place_slots(slots, levels, np.array(capacities, np.int64))
+        return np.zeros(size_words, np.int64).view(np.uint8), slots, levels
+
+
+@kernel
+def _place_slots(slots: Ints, levels: Ints, capacities: Ints) -> int:
+    """Return the arena's size in words. Whole words keep every slot aligned.
+
+    A zero word lies before and after each slot. Row splits start with the one before, and the one after lets
+    a kernel store a whole word in a narrow cell.
+    """
+    for level in range(len(levels)):
+        levels[level, CAPACITY] = capacities[level]
+    words = 1
+    for slot in range(len(slots)):
+        slots[slot, START] = words * WORD
+        words += (levels[slots[slot, LEVEL], CAPACITY] * slots[slot, WIDTH] + WORD - 1) // WORD + 1
+    return words
 
 
 class Column(NamedTuple):

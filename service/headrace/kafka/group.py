@@ -14,7 +14,7 @@ from headrace.executors import SerialExecutor
 from headrace.kafka.clients import open_member, open_reader
 from headrace.kafka.errors import NOT_THERE, ClientErrors, GroupDenied, translate
 from headrace.kafka.fetch_size import FetchSize
-from headrace.kafka.messages import Key, partition_runs, split_events
+from headrace.kafka.messages import Key, consume
 from headrace.kafka.properties import member_properties
 from headrace.kafka.truncation import is_truncation
 from headrace.messages import NO_EPOCH, Messages
@@ -123,13 +123,12 @@ class GroupConsumer:
     def poll(self, max_messages: int, timeout_seconds: float) -> list[Event]:
         """Errors come first, then messages, then what follows the messages. A fatal error is raised."""
         try:
-            consumed = self._consumer.consume(max_messages, timeout_seconds)
+            fetched, notices = consume(self._consumer, self._topics, max_messages, timeout_seconds)
         except KafkaException as error:
             raise self._errors.fatal or translate(error.args[0]) from None
         if self._errors.fatal:
             raise self._errors.fatal
-        messages, notices = split_events(consumed)
-        runs = [Fetched(*run) for run in partition_runs(messages, self._topics)]
+        runs = [Fetched(*run) for run in fetched]
         if runs:
             self._fetch_size.note(runs)
         events = [event for notice in notices for event in self._translate(notice)]

@@ -18,7 +18,7 @@ from headrace.kafka.epochs import UnknownEpoch, report_truncation
 from headrace.kafka.errors import NOT_THERE, ClientErrors, NoSuchTopic, translate
 from headrace.kafka.fetch_size import FetchSize
 from headrace.kafka.interleave import PartitionBuffer, take_all, take_in_turn
-from headrace.kafka.messages import partition_runs, split_events
+from headrace.kafka.messages import Run, consume
 from headrace.kafka.truncation import is_truncation
 from headrace.messages import NO_EPOCH, Messages
 from headrace.retry import OutageTimeout
@@ -120,14 +120,13 @@ class RangeReader:
         with self._consumer_lock:
             if self._closing.is_set() or not (self._assigned or self._follows_new):
                 return None
-            consumed = self._consumer.consume(self._batch_messages, _POLL_SECONDS)
-            messages, events = split_events(consumed)
-            if messages:
-                self._distribute(messages)
+            runs, events = consume(self._consumer, [self._topic], self._batch_messages, _POLL_SECONDS)
+            if runs:
+                self._distribute(runs)
             for event in events:
                 self._handle(event)
             self._resolve_position_errors()
-            self._watch_broker(has_messages=bool(messages))
+            self._watch_broker(has_messages=bool(runs))
             ready = (take_all if self._follows else take_in_turn)(self._buffers.values())
             self._pause_or_resume()
             return ready
@@ -142,12 +141,13 @@ class RangeReader:
             self._topic, partition, buffer.position, leader_epoch=buffer.epochs.epoch_for(buffer.position)
         )
 
-    def _distribute(self, fetched: list[Message]) -> None:
-        runs = [(partition, run) for (_, partition), run in partition_runs(fetched, [self._topic])]
+    def _distribute(self, fetched: list[Run]) -> None:
+        runs = [(partition, run) for (_, partition), run in fetched]
         self._fetch_size.note(runs)
         for partition, run in runs:
             self._buffers[partition].add(run)
-        fitting = _BATCH_BYTES * len(fetched) // max(1, sum(run.value_bytes for _, run in runs))
+        count, size_bytes = sum(len(run) for _, run in runs), sum(run.value_bytes for _, run in runs)
+        fitting = _BATCH_BYTES * count // max(1, size_bytes)
         self._batch_messages = max(1, min(_BATCH_MESSAGES, fitting))
 
     def _handle(self, event: Message) -> None:

@@ -52,23 +52,21 @@ _add_byte = _instruction("llvm.x86.sse42.crc32.32.8", types.uint32, types.uint8)
 
 
 @helper
-def crc_by_instruction(data: Bytes, start: int, end: int) -> int:
-    crc = _ALL_BITS
+def add_by_instruction(crc: int, data: Bytes, start: int, end: int) -> int:
     while end - start >= _WORD_BYTES:
         crc = _add_word(crc, load(data, start, np.int64))
         start += _WORD_BYTES
     while start < end:
         crc = _add_byte(np.uint32(crc), load(data, start, np.uint8))
         start += 1
-    return crc ^ _ALL_BITS
+    return crc
 
 
 @helper
-def crc_by_table(data: Bytes, start: int, end: int) -> int:
-    crc = _ALL_BITS
+def add_by_table(crc: int, data: Bytes, start: int, end: int) -> int:
     for pos in range(start, end):
         crc = _TABLE[(crc ^ load(data, pos, np.uint8)) & _BYTE_MASK] ^ (crc >> _BYTE_BITS)
-    return crc ^ _ALL_BITS
+    return crc
 
 
 def _target_has_instruction() -> bool:
@@ -76,12 +74,34 @@ def _target_has_instruction() -> bool:
     return "+sse4.2" in features.split(",")
 
 
-crc32c = crc_by_instruction if _target_has_instruction() else crc_by_table
+add = add_by_instruction if _target_has_instruction() else add_by_table
+
+
+@helper
+def crc32c(data: Bytes, start: int, end: int) -> int:
+    return add(_ALL_BITS, data, start, end) ^ _ALL_BITS
+
+
+@helper
+def _masked(crc: int) -> int:
+    """The checksum as a TFRecord stores it."""
+    rotated = (crc >> _MASK_ROTATION) | (crc << (_CRC_BITS - _MASK_ROTATION))
+    return (rotated + _MASK_DELTA) & _ALL_BITS
 
 
 @helper
 def masked_crc(data: Bytes, start: int, end: int) -> int:
-    """The checksum as a TFRecord stores it."""
-    crc = crc32c(data, start, end)
-    rotated = (crc >> _MASK_ROTATION) | (crc << (_CRC_BITS - _MASK_ROTATION))
-    return (rotated + _MASK_DELTA) & _ALL_BITS
+    return _masked(crc32c(data, start, end))
+
+
+@helper
+def two_masked_crcs(data: Bytes, start: int, end: int, other_start: int, other_end: int) -> tuple[int, int]:
+    """Each word of a checksum waits for the one before, so two side by side take no longer than one."""
+    crc = other = _ALL_BITS
+    shared = min(end - start, other_end - other_start) & -_WORD_BYTES
+    for word in range(shared // _WORD_BYTES):
+        at = word * _WORD_BYTES
+        crc = add(crc, data, start + at, start + at + _WORD_BYTES)
+        other = add(other, data, other_start + at, other_start + at + _WORD_BYTES)
+    crc, other = add(crc, data, start + shared, end), add(other, data, other_start + shared, other_end)
+    return _masked(crc ^ _ALL_BITS), _masked(other ^ _ALL_BITS)

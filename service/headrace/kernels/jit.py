@@ -1,4 +1,4 @@
-"""The two decorators that compile a function."""
+"""The decorators that compile a function."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -19,6 +19,11 @@ _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
 def kernel(function: _Function) -> _Function:
     """An entry point from Python. It releases the GIL and is cached on disk."""
     return cast(_Function, njit(cache=True, **_OPTIONS)(function))
+
+
+def gil_kernel(function: _Function) -> _Function:
+    """A kernel that keeps the GIL, so that it can use kernels/objects.py."""
+    return cast(_Function, njit(cache=True, **_OPTIONS | {"nogil": False})(function))
 
 
 def helper(function: _Function) -> _Function:

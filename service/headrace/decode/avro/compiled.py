@@ -1,7 +1,8 @@
 """The public API for decoding Avro without Kafka. It needs no TensorFlow."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from headrace.decode.avro.schema import parse_schema
 from headrace.decode.format import Bodies, SchemaSource
 from headrace.errors import ConfigError, Fault, HeadraceError, Reason
 from headrace.features.batch import Batch, Column, Layout
-from headrace.features.feature import FeatureSet
 from headrace.features.gather import gather
 from headrace.kernels.jit import Ints
 from headrace.text import byte_size
@@ -21,6 +21,7 @@ Schema = str | bytes | Mapping[str, Any] | Sequence[Any]
 
 # A one-byte null can stand for a wide record, so valid input may grow this much, and no more.
 _MAX_EXPANSION = 1024
+_RECENT_SCHEMAS = 64
 
 
 class _DecodedFields(NamedTuple):
@@ -35,7 +36,34 @@ class _DecodedFields(NamedTuple):
 class DecodedColumns(_DecodedFields):
     """What `CompiledSchema.decode` returns: the named tuple `(columns, indexes, errors)`."""
 
-    _features: FeatureSet | None = None  # Beside the tuple, so that it still unpacks into three.
+    # These are beside the tuple, so that it still unpacks into three.
+    _layout: Layout | None = None
+    _batch: Batch | None = None
+    """Until `columns` is filled. That waits for its first use, since it can cost more than the decoding."""
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """For each feature, its `values` and `row_splits`, with a row for each good message."""
+        columns = super().columns
+        if (batch := self._batch) is not None:
+            columns.update(batch.columns())
+            self._batch = None
+        return columns
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.columns, self.indexes, self.errors))
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
+
+    def __add__(self, other: Any) -> Any:
+        return tuple(self) + other
+
+    def __radd__(self, other: Any) -> Any:
+        return other + tuple(self)
+
+    def __repr__(self) -> str:
+        return f"DecodedColumns(columns={self.columns!r}, indexes={self.indexes!r}, errors={self.errors!r})"
 
     def to_arrow(self) -> Any:
         """Give the good messages as Arrow, to DuckDB, Polars or pandas.
@@ -47,13 +75,19 @@ class DecodedColumns(_DecodedFields):
         Raises:
             HeadraceError: The tuple did not come from `decode`, or an earlier release pickled it.
         """
-        from headrace.features.arrow import ArrowConverter  # pyarrow is loaded only where it is used.
-
-        if self._features is None:
+        if self._layout is None:
             raise HeadraceError("to_arrow: these columns do not know their schema. Decode the messages again")
-        columns = {name: self.columns[name] for name in self._features.names}
-        batch = Batch.from_columns(Layout(self._features), len(self.indexes), columns)
-        return ArrowConverter(self._features, "to_arrow").convert(batch)
+        if (batch := self._batch) is None:
+            columns = {name: self.columns[name] for name in self._layout.features.names}
+            batch = Batch.from_columns(self._layout, len(self.indexes), columns)
+        return _arrow_converter(self._layout).convert(batch)
+
+
+@lru_cache(_RECENT_SCHEMAS)
+def _arrow_converter(layout: Layout) -> Any:
+    from headrace.features.arrow import ArrowConverter  # pyarrow is loaded only where it is used.
+
+    return ArrowConverter(layout.features, "to_arrow")
 
 
 class CompiledSchema:
@@ -108,8 +142,8 @@ class CompiledSchema:
             raise ConfigError(f"the message at index {index} is {type(value).__name__}, not bytes") from None
         indexes = np.delete(np.arange(len(values)), list(faults)) if faults else np.arange(len(values))
         errors = {index: str(faults[index]) for index in sorted(faults)}
-        decoded = DecodedColumns(batch.columns(), indexes, errors)
-        decoded._features = batch.features
+        decoded = DecodedColumns({}, indexes, errors)
+        decoded._layout, decoded._batch = self._layout, batch
         return decoded
 
     def _decode(self, values: list[bytes]) -> tuple[Batch, dict[int, Fault]]:
@@ -123,7 +157,7 @@ class CompiledSchema:
                 fault = Fault(Reason.OVER_LIMIT, f"the batch decodes to more than {byte_size(allowance)}")
                 faults |= dict.fromkeys(range(done, len(bodies)), fault)
                 break
-            rows = self._decoder.decode(bodies.after(done), [self._plan])
+            rows = self._decoder.decode(bodies.after(done) if done else bodies, [self._plan])
             faults |= {done + index: fault for index, fault in rows.faults.items()}
             batches.append(rows.batch)
             done += rows.bodies_read

@@ -12,6 +12,7 @@ from headrace.decode.avro.compiler import AvroCompiler, paths_containing
 from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.files import read_schema_files, reader_file
 from headrace.decode.avro.plan import AvroPlan
+from headrace.decode.avro.scalars import SCALAR_COLUMNS
 from headrace.decode.avro.schema import describe, parse_schema, render
 from headrace.decode.driver import BatchArrays, KernelDriver, link, too_large
 from headrace.decode.extension import allow_nulls, extend_type, new_fields, share_no_field
@@ -64,10 +65,11 @@ class AvroDecoder:
         inputs = (as_bytes(heap), bodies.starts, bodies.ends, bodies.plans, bodies.record_counts)
         limit_bytes = int(self._limits.decoded_size)
         stack, batch_bytes = np.empty(kernel.STACK_SHAPE, np.int64), np.zeros(1, np.int64)
+        scalars = np.empty((len(code), SCALAR_COLUMNS), np.int64)
 
         def step(batch: BatchArrays, body: int, failures: Ints) -> tuple[int, int, int, int]:
             return kernel.decode_bodies(
-                (code, plan_starts), inputs, batch, stack, batch_bytes, body, failures, limit_bytes
+                (code, plan_starts), scalars, inputs, batch, stack, batch_bytes, body, failures, limit_bytes
             )
 
         def explain(status: int, index: int, where: int) -> Fault:

@@ -2,6 +2,19 @@
 
 import numpy as np
 
+from headrace.decode.avro.scalars import (
+    FORM_BOOLEAN,
+    FORM_BYTES,
+    FORM_DOUBLE,
+    FORM_FLOAT,
+    FORM_INT,
+    FORM_LONG,
+    NOT_SCALAR,
+    OPTIONAL_STEP,
+    describe_null,
+    describe_scalar,
+    read_scalars,
+)
 from headrace.decode.driver import (
     BATCH_FULL,
     FINISHED,
@@ -93,6 +106,7 @@ STACK_SHAPE = (MAX_NESTING, 2)
 # Columns of the table that says where each plan starts.
 CODE_START, CONSTANTS_START = range(2)
 
+_FORMS = np.array([FORM_BOOLEAN, FORM_INT, FORM_LONG, FORM_FLOAT, FORM_DOUBLE, FORM_BYTES])
 _FLOAT_BYTES = 4
 _SYMBOL_BYTES = 2 * WORD
 
@@ -135,6 +149,12 @@ def _read_block_count(data: Bytes, pos: int, end: int, min_item_bytes: int) -> t
 
 
 @helper
+def _is_last_block(data: Bytes, pos: int, end: int) -> bool:
+    """An array ends with a block of no items. Seeing that here spares a turn of BLOCK."""
+    return pos < end and load(data, pos, np.uint8) == 0
+
+
+@helper
 def _check_capacity(levels: Ints, level: int, count: int, budget: int) -> tuple[int, int]:
     """Return (status, the budget of bytes that is left) for adding items to a level."""
     cost = count * max(levels[level, ITEM_BYTES], WORD if level == ROWS else 1)
@@ -144,8 +164,21 @@ def _check_capacity(levels: Ints, level: int, count: int, budget: int) -> tuple[
 
 
 @helper
+def _find_scalars(code: Ints, slots: Ints, scalars: Ints) -> None:
+    for pc in range(len(code)):
+        is_optional = code[pc, OP] == OPTIONAL and code[pc, JUMP] == OPTIONAL_STEP
+        value = pc + is_optional
+        op, slot = code[value, OP], code[value, SLOT]
+        form = _FORMS[op] if op < BYTES or (op == BYTES and code[value, SIZE] == SIZED) else NOT_SCALAR
+        describe_scalar(scalars, pc, form, slots, slot if form else NO_SLOT)
+        if is_optional:
+            describe_null(scalars, pc, code[pc, SIZE], slots, code[pc, SLOT])
+
+
+@helper
 def _read_record(
     code: Ints,
+    scalars: Ints,
     pc: int,
     constants: int,
     data: Bytes,
@@ -165,8 +198,17 @@ def _read_record(
     depth = capture_start = message_pos = message_end = 0
     status = OK
     while True:
-        op, slot, step = code[pc, OP], code[pc, SLOT], 1
-        if op == FLOAT:
+        pc, pos = read_scalars(scalars, pc, data, pos, end, arena, item)
+        op, slot, step = code[np.uint64(pc), OP], code[np.uint64(pc), SLOT], 1
+        if op == NEXT_ITEM:
+            left = stack[depth - 1, ITEMS_LEFT] = stack[depth - 1, ITEMS_LEFT] - 1
+            if left == 0 and _is_last_block(data, pos, end):
+                item, depth, pos = stack[depth - 1, SAVED], depth - 1, pos + 1
+            else:
+                item, step = item + 1, code[pc, JUMP] - (left == 0)
+        elif op == OPEN_ARRAY and depth < MAX_NESTING and _is_last_block(data, pos, end):
+            step, pos = 1 + code[pc + 1, JUMP], pos + 1
+        elif op == FLOAT:
             if end - pos < _FLOAT_BYTES:
                 status = TRUNCATED
             elif slot != NO_SLOT:
@@ -244,10 +286,6 @@ def _read_record(
             copy(arena, cell(slots, slot, item), data, pos, size)
             pos += size
             step = code[pc, JUMP]
-        elif op == NEXT_ITEM:
-            stack[depth - 1, ITEMS_LEFT] -= 1
-            item += 1
-            step = code[pc, JUMP] - (stack[depth - 1, ITEMS_LEFT] == 0)
         elif op == RETURN:
             depth -= 1
             step = stack[depth, SAVED] - pc
@@ -273,6 +311,7 @@ def _read_record(
 @kernel
 def decode_bodies(
     program: tuple[Ints, Ints],
+    scalars: Ints,
     bodies: tuple[Bytes, Ints, Ints, Ints, Ints],
     batch: BatchArrays,
     stack: Ints,
@@ -285,6 +324,7 @@ def decode_bodies(
     code, plan_starts = program
     data, starts, ends, plans, record_counts = bodies
     arena, slots, levels = batch
+    _find_scalars(code, slots, scalars)
     for body in range(first_body, len(starts)):
         if batch_bytes[0] >= limit_bytes:
             return BATCH_FULL, body, 0, 0
@@ -303,7 +343,7 @@ def decode_bodies(
         where = entry
         while status == OK and row < levels[ROWS, COUNT]:
             status, where, pos, budget = _read_record(
-                code, entry, constants, data, pos, end, arena, slots, levels, stack, row, budget
+                code, scalars, entry, constants, data, pos, end, arena, slots, levels, stack, row, budget
             )
             row += 1
         if status != OK or pos != end:

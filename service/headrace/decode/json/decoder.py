@@ -204,7 +204,7 @@ def field_defaults(fields: Sequence[tuple[Field, Node]]) -> dict[str, Any]:
 
 def checked(decoder: JsonDecoder, texts: Sequence[bytes]) -> Iterator[bytes]:
     plans = [decoder.compile(None)]
-    bodies, done = Bodies.join(texts), 0
+    bodies, done = Bodies.join(list(texts)), 0
     while done < len(texts):
         _, faults, count = decoder.decode(bodies.after(done), plans)
         yield from texts[done : done + min(faults, default=count)]

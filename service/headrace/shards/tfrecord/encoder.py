@@ -25,17 +25,24 @@ from headrace.kernels.columns import (
     SPLITS_SLOT,
     START,
     WORD,
-    cell,
     first_item,
     get_span,
 )
-from headrace.kernels.crc32c import CRC_BYTES, HEADER_BYTES, LENGTH_BYTES, masked_crc
+from headrace.kernels.crc32c import CRC_BYTES, HEADER_BYTES, LENGTH_BYTES, masked_crc, two_masked_crcs
 from headrace.kernels.jit import Bytes, Ints, as_bytes, helper, kernel
 from headrace.kernels.memory import copy, load, store
-from headrace.kernels.varint import MAX_VARINT_BYTES, MORE, PAYLOAD, varint_size, write_varint
+from headrace.kernels.varint import (
+    MAX_VARINT_BYTES,
+    MORE,
+    WORD_PAYLOAD,
+    varint_as_word,
+    varint_size,
+    write_varint,
+)
 
 # Columns of the entry table, which has a row for each key of an Example.
-_SLOT, _MASK_SLOT, _KEY_END, _KEY_BYTES = range(4)
+# A single number has a *prefix*: all the bytes of its entry before the number's own, which are made in advance.
+_SLOT, _MASK_SLOT, _KEY_END, _KEY_BYTES, _PREFIX_BYTES = range(5)
 
 # Protobuf tags. Example.features, a map's entry, its key and every list's values are all field 1.
 FIELD_1, MAP_VALUE = 0x0A, 0x12
@@ -48,18 +55,16 @@ _LONGEST_HEADER = 1 + MAX_VARINT_BYTES
 _HEADERS_PER_ENTRY = 5
 _BLOCK = 32
 _SCALAR_HEADER_BYTES = 3 * _SHORT_HEADER
-
-
-def _header_word(*last_bytes: int) -> int:
-    return int.from_bytes(bytes(last_bytes).rjust(WORD, b"\0"), "little")
-
-
-# The headers before a number, as they would be if it had no bytes, and what each of its bytes adds to them.
-_FLOAT_TAGS = _header_word(MAP_VALUE, 2 * _SHORT_HEADER, FLOAT_LIST, _SHORT_HEADER, FIELD_1, 0)
-_INT64_TAGS = _header_word(MAP_VALUE, 2 * _SHORT_HEADER, INT64_LIST, _SHORT_HEADER, FIELD_1, 0)
-_EACH_LENGTH = _header_word(0, 1, 0, 1, 0, 1)
+_SHORT_KEY_BYTES = MORE - 1 - _SHORT_HEADER - _SCALAR_HEADER_BYTES - MAX_VARINT_BYTES
+"""With a key no longer than this, each length in a single number's entry takes one byte."""
+_EACH_LENGTH = int.from_bytes(bytes([0, 0, 0, 1, 0, 1, 0, 1]), "little")
+"""What each byte of an integer adds to the last word of its prefix."""
 
 _NO_ORIGINALS = np.empty((0, 2), np.int64)
+_FRAMED_AT_ONCE = 16
+
+_Columns = tuple[Bytes, Ints, Ints, Bytes]
+"""A batch's arena, slots, levels and heap."""
 
 
 class Records(NamedTuple):
@@ -76,10 +81,14 @@ class ExampleEncoder:
         keys = bytearray(_BLOCK)  # Keys are copied in whole blocks, which may reach back before the first.
         entries, slots = [], slots_by_key(layout)
         for name, mask in stored_keys(layout.features):
-            keys += name.encode()
-            entries.append((slots[name], slots[mask] if mask else NO_SLOT, len(keys), len(name.encode())))
+            key, slot = name.encode(), slots[name]
+            kind, level = layout.slots[slot, [KIND, LEVEL]]
+            has_prefix = level == ROWS and kind in (FLOAT32, INT64) and len(key) <= _SHORT_KEY_BYTES
+            prefix = _prefix(key, kind) if has_prefix else b""
+            keys += prefix or key
+            entries.append((slot, slots[mask] if mask else NO_SLOT, len(keys), len(key), len(prefix)))
         self._keys = as_bytes(keys)
-        self._entries = np.array(entries, np.int64).reshape(-1, _KEY_BYTES + 1)
+        self._entries = np.array(entries, np.int64).reshape(-1, _PREFIX_BYTES + 1)
         self._ranges = np.zeros((len(layout.levels), 2), np.int64)
         self._buffer = np.empty(0, np.uint8)
 
@@ -95,6 +104,13 @@ class ExampleEncoder:
         columns = (batch.arena, batch.slots, batch.levels, as_bytes(batch.heap))
         _encode(columns, originals, self._entries, self._keys, self._ranges, rows, self._buffer, bounds)
         return Records(self._buffer[bounds[0] :], bounds - bounds[0])
+
+
+def _prefix(key: bytes, kind: int) -> bytes:
+    """An integer's lengths are as they would be if it had no bytes."""
+    list_tag, size = (FLOAT_LIST, _FLOAT_BYTES) if kind == FLOAT32 else (INT64_LIST, 0)
+    value = bytes([MAP_VALUE, 2 * _SHORT_HEADER + size, list_tag, _SHORT_HEADER + size, FIELD_1, size])
+    return bytes([FIELD_1, _SHORT_HEADER + len(key) + len(value) + size, FIELD_1, len(key)]) + key + value
 
 
 def stored_keys(features: FeatureSet) -> list[tuple[str, str | None]]:
@@ -133,9 +149,11 @@ def _most_bytes(arena: Bytes, slots: Ints, levels: Ints, entries: Ints) -> int:
 
 @helper
 def _prepend_varint(out: Bytes, pos: int, value: int) -> int:
-    if value & ~PAYLOAD == 0:
-        store(out, pos - 1, np.uint8(value))
-        return pos - 1
+    """It may spill over the bytes before it, which are written next."""
+    if value & ~WORD_PAYLOAD == 0:
+        word, size = varint_as_word(value)
+        store(out, pos - WORD, np.int64(word << (WORD - size) * _BYTE_BITS))
+        return pos - size
     pos -= varint_size(value)
     write_varint(out, pos, value)
     return pos
@@ -160,11 +178,14 @@ def _prepend_bytes(out: Bytes, end: int, source: Bytes, start: int, length: int)
 
 
 @helper
-def _prepend_key(out: Bytes, end: int, keys: Bytes, key_end: int, length: int) -> int:
+def _prepend_blocks(out: Bytes, end: int, keys: Bytes, key_end: int, length: int) -> int:
     """Whole blocks copy faster than an exact length. What they spill is overwritten next."""
-    for done in range(0, length, _BLOCK):
-        copy(out, end - done - _BLOCK, keys, key_end - done - _BLOCK, _BLOCK)
-    return _prepend_header(out, end - length, FIELD_1, end)
+    copy(out, end - _BLOCK, keys, key_end - _BLOCK, _BLOCK)
+    done = _BLOCK
+    while done < length:
+        done += _BLOCK
+        copy(out, end - done, keys, key_end - done, _BLOCK)
+    return end - length
 
 
 @helper
@@ -208,18 +229,26 @@ def _prepend_list(
 
 
 @helper
-def _prepend_scalar(out: Bytes, end: int, arena: Bytes, slots: Ints, slot: int, row: int) -> int:
-    """Write a map's value that holds one number. Its three headers are short, and go in one store."""
-    if slots[slot, KIND] == FLOAT32:
-        pos, tags = end - _FLOAT_BYTES, _FLOAT_TAGS
-        copy(out, pos, arena, slots[slot, START] + row * _FLOAT_BYTES, _FLOAT_BYTES)
-    else:
-        pos, tags = (
-            _prepend_varint(out, end, load(arena, slots[slot, START] + row * WORD, np.int64)),
-            _INT64_TAGS,
-        )
-    store(out, pos - WORD, np.int64(tags + (end - pos) * _EACH_LENGTH))
-    return pos - _SCALAR_HEADER_BYTES
+def _prepend_number(
+    out: Bytes,
+    end: int,
+    arena: Bytes,
+    kind: int,
+    start: int,
+    row: int,
+    keys: Bytes,
+    key_end: int,
+    length: int,
+) -> int:
+    """Write the whole entry of a single number. Its prefix has `length` bytes."""
+    if kind == FLOAT32:
+        copy(out, end - _FLOAT_BYTES, arena, start + row * _FLOAT_BYTES, _FLOAT_BYTES)
+        return _prepend_blocks(out, end - _FLOAT_BYTES, keys, key_end, length)
+    number = _prepend_varint(out, end, load(arena, start + row * WORD, np.int64))
+    pos = _prepend_blocks(out, number, keys, key_end, length)
+    store(out, number - WORD, np.int64(load(keys, key_end - WORD, np.int64) + (end - number) * _EACH_LENGTH))
+    store(out, pos + 1, np.uint8(end - pos - _SHORT_HEADER))
+    return pos
 
 
 @helper
@@ -232,17 +261,56 @@ def _find_items(arena: Bytes, slots: Ints, levels: Ints, row: int, ranges: Ints)
 
 
 @helper
-def _frame(out: Bytes, start: int, end: int) -> int:
-    header = start - HEADER_BYTES
-    store(out, end, np.uint32(masked_crc(out, start, end)))
-    store(out, header, np.int64(end - start))
+def _frame_two(out: Bytes, first: int, second: int, end: int) -> None:
+    """Fill in the frames around two adjacent Examples. `first` may equal `second`, for just one."""
+    start, other_start, other_end = first + HEADER_BYTES, second + HEADER_BYTES, end - CRC_BYTES
+    first_end = second - CRC_BYTES if first < second else other_end
+    crc, other_crc = two_masked_crcs(out, start, first_end, other_start, other_end)
+    _frame(out, first, first_end, crc)
+    _frame(out, second, other_end, other_crc)
+
+
+@helper
+def _frame(out: Bytes, header: int, end: int, crc: int) -> None:
+    store(out, end, np.uint32(crc))
+    store(out, header, np.int64(end - header - HEADER_BYTES))
     store(out, header + LENGTH_BYTES, np.uint32(masked_crc(out, header, header + LENGTH_BYTES)))
-    return header
+
+
+@helper
+def _prepend_example(
+    out: Bytes, example_end: int, columns: _Columns, entries: Ints, keys: Bytes, ranges: Ints, row: int
+) -> int:
+    arena, slots, levels, heap = columns
+    _find_items(arena, slots, levels, row, ranges)
+    pos = example_end
+    for index in range(len(entries) - 1, -1, -1):
+        entry, end = np.uint64(index), pos  # Numba looks at the sign of any other index.
+        slot, mask_slot = np.uint64(entries[entry, _SLOT]), entries[entry, _MASK_SLOT]
+        key_end, prefix_bytes = entries[entry, _KEY_END], entries[entry, _PREFIX_BYTES]
+        is_present = (
+            1 if mask_slot == NO_SLOT else load(arena, slots[np.uint64(mask_slot), START] + row, np.uint8)
+        )
+        if prefix_bytes:
+            kind, start = slots[slot, KIND], slots[slot, START]
+            pos = _prepend_number(out, end, arena, kind, start, row, keys, key_end, prefix_bytes)
+            pos = end - (
+                (end - pos) & -is_present
+            )  # Taking a null back is quicker than a mispredicted branch.
+        elif is_present:
+            level = slots[slot, LEVEL]
+            pos = _prepend_list(
+                out, pos, arena, slots, heap, np.int64(slot), ranges[level, 0], ranges[level, 1]
+            )
+            value = _prepend_header(out, pos, MAP_VALUE, end)
+            pos = _prepend_blocks(out, value, keys, key_end, entries[entry, _KEY_BYTES])
+            pos = _prepend_header(out, _prepend_header(out, pos, FIELD_1, value), FIELD_1, end)
+    return _prepend_header(out, pos, FIELD_1, example_end)
 
 
 @kernel
 def _encode(
-    columns: tuple[Bytes, Ints, Ints, Bytes],
+    columns: _Columns,
     originals: Ints,
     entries: Ints,
     keys: Bytes,
@@ -251,27 +319,17 @@ def _encode(
     out: Bytes,
     bounds: Ints,
 ) -> None:
-    arena, slots, levels, heap = columns
+    heap = columns[-1]
     bounds[len(rows)] = len(out)
-    for index in range(len(rows) - 1, -1, -1):
-        row = rows[index]
-        pos = example_end = bounds[index + 1] - CRC_BYTES
-        if len(originals) and originals[row, 1] >= 0:
-            start, length = originals[row, 0], originals[row, 1]
-            copy(out, pos - length, heap, start, length)
-            bounds[index] = _frame(out, pos - length, example_end)
-            continue
-        _find_items(arena, slots, levels, row, ranges)
-        for entry in range(len(entries) - 1, -1, -1):
-            slot, mask_slot, end = entries[entry, _SLOT], entries[entry, _MASK_SLOT], pos
-            if mask_slot != NO_SLOT and not load(arena, cell(slots, mask_slot, row), np.uint8):
-                continue
-            level, kind = slots[slot, LEVEL], slots[slot, KIND]
-            if level == ROWS and (kind == FLOAT32 or kind == INT64):  # noqa: SIM109
-                pos = _prepend_scalar(out, pos, arena, slots, slot, row)
+    for last in range(len(rows), 0, -_FRAMED_AT_ONCE):
+        first = max(0, last - _FRAMED_AT_ONCE)
+        for index in range(last - 1, first - 1, -1):
+            row, end = rows[index], bounds[index + 1] - CRC_BYTES
+            if len(originals) and originals[row, 1] >= 0:
+                pos = end - originals[row, 1]
+                copy(out, pos, heap, originals[row, 0], end - pos)
             else:
-                pos = _prepend_list(out, pos, arena, slots, heap, slot, ranges[level, 0], ranges[level, 1])
-                pos = _prepend_header(out, pos, MAP_VALUE, end)
-            pos = _prepend_key(out, pos, keys, entries[entry, _KEY_END], entries[entry, _KEY_BYTES])
-            pos = _prepend_header(out, pos, FIELD_1, end)
-        bounds[index] = _frame(out, _prepend_header(out, pos, FIELD_1, example_end), example_end)
+                pos = _prepend_example(out, end, columns, entries, keys, ranges, row)
+            bounds[index] = pos - HEADER_BYTES
+        for index in range(first, last, 2):
+            _frame_two(out, bounds[index], bounds[min(index + 1, last - 1)], bounds[min(index + 2, last)])
