@@ -76,6 +76,24 @@ def test_lengths_on_either_side_of_each_varint_size(tmp_path):
     ]
 
 
+def test_single_numbers_of_every_size_under_keys_of_every_length(tmp_path):
+    integers = [None, *(each for bits in range(64) for each in (2**bits - 1, -(2**bits)))]
+    kinds = {f"{kind[0]}{'x' * size}": kind for size in range(125) for kind in ("long", "float")}
+    rows = [
+        {name: each if kind == "long" else each and 0.5 for name, kind in kinds.items()} for each in integers
+    ]
+    batch = batch_of(tmp_path, record(**{name: ["null", kind] for name, kind in kinds.items()}), rows)
+    for example, row in zip(
+        examples(tmp_path, ExampleEncoder(batch.layout).encode(batch)), rows, strict=True
+    ):
+        lists = {
+            key: getattr(each, each.WhichOneof("kind")) for key, each in example.features.feature.items()
+        }
+        assert {key: each.value for key, each in lists.items()} == {
+            k: [v] for k, v in row.items() if v is not None
+        }
+
+
 def test_a_message_of_many_long_arrays_is_not_read_again_for_each(tmp_path, monkeypatch):
     grow, growths = BatchBuilder.grow, []
     monkeypatch.setattr(BatchBuilder, "grow", lambda *arguments: growths.append(grow(*arguments)))

@@ -53,6 +53,16 @@ def test_a_long_matches_fastavro(value):
     assert zigzag(data, len(data) - 1)[1] == CUT_SHORT
 
 
+@pytest.mark.parametrize("after", [b"\0", b"\xff"])
+def test_the_bytes_after_a_varint_change_nothing(after):
+    for value in (each for bits in range(64) for each in (2**bits - 1, -(2**bits), 2**bits // 3)):
+        encoded = io.BytesIO()
+        fastavro.schemaless_writer(encoded, "long", value)
+        size, data = encoded.tell(), as_bytes(encoded.getvalue() + after * 9)
+        assert zigzag(data, len(data)) == (value, size)
+        assert zigzag(data, size - 1)[1] == CUT_SHORT
+
+
 @pytest.mark.parametrize("data", [b"\xff" * 9 + b"\x02", b"\x80" * 10 + b"\x00"])
 def test_more_than_64_bits(data):
     assert zigzag(as_bytes(data), len(data))[1] == TOO_LONG

@@ -15,7 +15,7 @@ from headrace.kafka.librdkafka import set_fetch_max_bytes
 from headrace.kafka.properties import largest_fetch_bytes, smallest_fetch_bytes
 from headrace.messages import Messages
 
-_EXPANDED_FETCH_BYTES = 48 * 2**20
+_EXPANDED_FETCH_BYTES = 16 * 2**20
 _GROWTH_PER_POLL = 4
 _SAMPLE_BYTES = 64 * 2**10
 _BYTES_BETWEEN_SAMPLES = 16 * 2**20

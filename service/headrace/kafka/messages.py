@@ -78,7 +78,8 @@ def _add_runs(
         values: list[bytes] = []
         ids = id(consumed), id(values), id(topic) if has_many_topics else _ONLY_TOPIC, id(None)
         stop = _read_run(_METHOD_IDS, ids, partition, first, sizes, timestamps_ms, key_cells, header_cells)
-        run, lengths = consumed[first:stop], np.maximum(sizes[first:stop], 0)
+        is_whole, lengths = stop - first == len(consumed), np.maximum(sizes[first:stop], 0)
+        run = consumed if is_whole else consumed[first:stop]
         ends = lengths.cumsum()
         messages = Messages(
             data=b"".join(values),
@@ -89,8 +90,8 @@ def _add_runs(
             offsets=_offsets(run),
             timestamps_ms=timestamps_ms[first:stop],
             leader_epochs=_leader_epochs(run),
-            keys=keys[first:stop].copy(),  # A view would keep the other runs' objects alive.
-            headers=headers[first:stop].copy(),
+            keys=keys if is_whole else keys[first:stop].copy(),  # A view would keep other runs' keys alive.
+            headers=headers if is_whole else headers[first:stop].copy(),
         )
         runs.append((key, messages))
         first = stop

@@ -19,7 +19,7 @@ _DEFAULTS = {
 _CONSUMER_DEFAULTS = {
     # One queue serves all partitions, so these bound prefetching whatever their number.
     "queued.max.messages.kbytes": "16384",
-    "queued.min.messages": "50000",
+    "queued.min.messages": "20000",
     # So small a queue is soon empty: the stock second of back-off would leave the consumer idle.
     "fetch.queue.backoff.ms": "5",
     "fetch.wait.max.ms": "100",  # A resumed partition waits for the fetch that is under way.

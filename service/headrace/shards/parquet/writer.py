@@ -68,6 +68,8 @@ class ParquetFormat:
 
 def _copy_of(whole: Any, rows: Ints) -> Any:
     """A slice would keep the whole batch in memory. The rows are in order."""
+    if len(rows) == len(whole):
+        return whole
     if rows[-1] - rows[0] < len(rows):
         return pa.concat_batches([whole.slice(rows[0], len(rows))])
     # `pyarrow.array` would import pandas.
