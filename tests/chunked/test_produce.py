@@ -1,5 +1,4 @@
 import re
-from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
@@ -10,6 +9,7 @@ from headrace.kafka.messages import consume
 from tests.chunked.kafka_log import Assembler, Tally, settings
 from tests.chunked.samples import Everything, canonical
 from tests.docs import examples
+from tests.kafka.test_messages import ListConsumer
 
 PARTITIONS = 4
 
@@ -32,7 +32,7 @@ def partitions_of(broker, topic):
 
 
 def assembled(messages):
-    [(_, run)] = consume(SimpleNamespace(consume=lambda *_: list(messages)), ["a topic"], len(messages), 0)[0]
+    [(_, run)] = consume(ListConsumer(messages), ["a topic"], len(messages), 0)[0]
     return Tally(Assembler(settings(), 0).feed(run))
 
 

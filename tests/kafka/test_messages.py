@@ -60,7 +60,7 @@ def test_runs_hold_what_the_messages_do(seed):
         assert ours.leader_epochs.tolist() == [each.leader_epoch() for each in theirs]
 
 
-@pytest.mark.parametrize("most", [1, 2048, 2049, 4096])
+@pytest.mark.parametrize("most", [1, 512, 513, 4096])
 def test_no_more_are_taken_than_were_asked_for(most):
     consumer = ListConsumer(Message(topic="a", partition=0, offset=n, value=b"") for n in range(5000))
     [(_, run)], _ = consume(consumer, ["a"], most, 0)

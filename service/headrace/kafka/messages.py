@@ -1,16 +1,15 @@
 """Turns what a consumer returns into columns. Outside this folder, nothing sees confluent-kafka's Message."""
 
 import time
-from collections.abc import Iterable, Sequence
-from itertools import groupby
-from operator import itemgetter
-from typing import Any, cast
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 from confluent_kafka import Consumer, Message
 
 from headrace.kernels.jit import Ints, gil_kernel, helper
 from headrace.kernels.objects import (
+    NULL,
     append,
     as_integer,
     call,
@@ -29,15 +28,16 @@ Key = tuple[str, int]
 Run = tuple[Key, Messages]
 
 # The client's objects for this many messages stay in the processor's cache, which makes them a third cheaper.
-_MESSAGES_AT_ONCE = 2048
+_MESSAGES_AT_ONCE = 512
 
-_TOMBSTONE = -1
-_ONLY_TOPIC = 0
-_TIMESTAMP_MS = 1
-
-_METHODS = ("error", "topic", "partition", "value", "timestamp", "key", "headers")
-_ERROR, _TOPIC, _PARTITION, _VALUE, _TIMESTAMP, _KEY, _HEADERS = range(len(_METHODS))
+_METHODS = ("error", "topic", "partition", "offset", "leader_epoch", "value", "timestamp", "key", "headers")
+_ERROR, _TOPIC, _PARTITION, _OFFSET, _EPOCH, _VALUE, _TIMESTAMP, _KEY, _HEADERS = range(len(_METHODS))
 _METHOD_IDS = np.array([id(vars(Message)[name]) for name in _METHODS])
+
+_COLUMNS = 4
+_SIZES, _OFFSETS, _EPOCHS, _TIMESTAMPS = range(_COLUMNS)
+_TOMBSTONE = -1
+_TIMESTAMP_MS = 1  # It follows the timestamp's type.
 
 
 def consume(
@@ -47,121 +47,138 @@ def consume(
 
     `topics` are all that the messages may come from.
     """
-    runs: list[Run] = []
-    notices: list[Message] = []
-    deadline = time.monotonic() + timeout_seconds
+    poll, deadline = _Poll(max_messages, len(topics) > 1), time.monotonic() + timeout_seconds
     while max_messages:
         wanted = min(max_messages, _MESSAGES_AT_ONCE)
-        consumed = consumer.consume(wanted, max(0, deadline - time.monotonic()))
-        max_messages = max_messages - wanted if len(consumed) == wanted else 0
-        _add_runs(consumed, len(topics) > 1, runs, notices)
-        consumed.clear()  # So that the next ones take the same memory.
-    joined = [
-        (key, Messages.concat(map(itemgetter(1), parts))) for key, parts in groupby(runs, itemgetter(0))
-    ]
-    return joined, notices
+        count = poll.add(consumer.consume(wanted, max(0, deadline - time.monotonic())))
+        max_messages = max_messages - count if count == wanted else 0
+    return list(poll.runs()), poll.notices
 
 
-def _add_runs(
-    consumed: list[Message], has_many_topics: bool, runs: list[Run], notices: list[Message]
-) -> None:
-    """A fetch gives long runs of one partition."""
-    sizes, timestamps_ms = np.empty(len(consumed), np.int64), np.empty(len(consumed), np.int64)
-    (keys, key_cells), (headers, header_cells) = new_objects(len(consumed)), new_objects(len(consumed))
-    first = 0
-    while first < len(consumed):
-        if consumed[first].error() is not None:
-            notices.append(consumed[first])
-            first += 1
-            continue
+class _OpenRun(NamedTuple):
+    key: Key
+    first_row: int
+    data: list[bytes]
+
+
+class _Poll:
+    """The columns of one poll's messages. A fetch gives long runs of one partition."""
+
+    def __init__(self, capacity: int, has_many_topics: bool) -> None:
+        self.notices: list[Message] = []
+        self._has_many_topics, self._rows = has_many_topics, 0
+        self._numbers = np.empty((_COLUMNS, capacity), np.int64)
+        (self._keys, key_cells), (self._headers, header_cells) = new_objects(capacity), new_objects(capacity)
+        self._columns = self._numbers, key_cells, header_cells
+        self._runs: list[_OpenRun] = []
+
+    def add(self, consumed: list[Message]) -> int:
+        """Return their number."""
+        assert self._rows + len(consumed) <= len(self._keys), "the kernel checks no bounds"
+        done = 0
+        while done < len(consumed):
+            if consumed[done].error() is None:
+                done += self._add_run(consumed, done)
+            else:
+                self.notices.append(consumed[done])
+                done += 1
+        return done
+
+    def runs(self) -> Iterator[Run]:
+        """Each has copies of its columns, so that one that is held keeps no other in memory."""
+        stops = [*(run.first_row for run in self._runs), self._rows][1:]
+        for (key, first, data), stop in zip(self._runs, stops, strict=True):
+            numbers = self._numbers[:, first:stop]
+            sizes = np.maximum(numbers[_SIZES], 0)
+            ends = sizes.cumsum()
+            messages = Messages(
+                data=b"".join(data),
+                starts=ends - sizes,
+                ends=ends,
+                is_tombstone=numbers[_SIZES] == _TOMBSTONE,
+                partitions=np.full(stop - first, key[1]),
+                offsets=numbers[_OFFSETS].copy(),
+                timestamps_ms=numbers[_TIMESTAMPS].copy(),
+                leader_epochs=numbers[_EPOCHS].copy(),
+                keys=self._keys[first:stop].copy(),
+                headers=self._headers[first:stop].copy(),
+            )
+            yield key, messages
+
+    def _add_run(self, consumed: list[Message], first: int) -> int:
         topic, partition = key = cast(Key, (consumed[first].topic(), consumed[first].partition()))
+        if not self._runs or self._runs[-1].key != key:
+            self._runs.append(_OpenRun(key, self._rows, []))
         values: list[bytes] = []
-        ids = id(consumed), id(values), id(topic) if has_many_topics else _ONLY_TOPIC, id(None)
-        stop = _read_run(_METHOD_IDS, ids, partition, first, sizes, timestamps_ms, key_cells, header_cells)
-        is_whole, lengths = stop - first == len(consumed), np.maximum(sizes[first:stop], 0)
-        run = consumed if is_whole else consumed[first:stop]
-        ends = lengths.cumsum()
-        messages = Messages(
-            data=b"".join(values),
-            starts=ends - lengths,
-            ends=ends,
-            is_tombstone=sizes[first:stop] == _TOMBSTONE,
-            partitions=np.full(len(run), partition),
-            offsets=_offsets(run),
-            timestamps_ms=timestamps_ms[first:stop],
-            leader_epochs=_leader_epochs(run),
-            keys=keys if is_whole else keys[first:stop].copy(),  # A view would keep other runs' keys alive.
-            headers=headers if is_whole else headers[first:stop].copy(),
-        )
-        runs.append((key, messages))
-        first = stop
+        objects = id(consumed), id(values), id(topic) if self._has_many_topics else NULL, id(None)
+        count = _read_run(_METHOD_IDS, objects, partition, first, self._columns, self._rows)
+        self._runs[-1].data.append(b"".join(values))
+        self._rows += count
+        return count
+
+
+@helper
+def _integer(method: int, message: int, none: int) -> int:
+    """Only a leader epoch can be None."""
+    number = call((method, message))
+    value = NO_EPOCH if number == none else as_integer((number,))
+    release((number,))
+    return value
 
 
 @helper
 def _continues_run(methods: Ints, message: int, topic: int, partition: int, none: int) -> bool:
     error = call((methods[_ERROR], message))
     release((error,))
-    if error != none:
+    if error != none or _integer(methods[_PARTITION], message, none) != partition:
         return False
-    number = call((methods[_PARTITION], message))
-    is_same = as_integer((number,)) == partition
-    release((number,))
-    if topic != _ONLY_TOPIC:
-        name = call((methods[_TOPIC], message))
-        is_same &= compare_text((name, topic)) == 0
-        release((name,))
+    if topic == NULL:
+        return True
+    name = call((methods[_TOPIC], message))
+    is_same = compare_text((name, topic)) == 0
+    release((name,))
     return is_same
+
+
+@helper
+def _fill_ascending(column: Ints, step: int, method: int, consumed: int, first: int, none: int) -> None:
+    """Offsets mostly go up by one, and epochs stay the same. Neither goes down, so the ends say it all."""
+    last = len(column) - 1
+    lowest = _integer(method, list_item((consumed, first)), none)
+    is_even = _integer(method, list_item((consumed, first + last)), none) == lowest + last * step
+    for row in range(len(column)):
+        column[row] = (
+            lowest + row * step if is_even else _integer(method, list_item((consumed, first + row)), none)
+        )
 
 
 @gil_kernel
 def _read_run(
     methods: Ints,
-    ids: tuple[int, int, int, int],
+    objects: tuple[int, int, int, int],
     partition: int,
     first: int,
-    sizes: Ints,
-    timestamps_ms: Ints,
-    keys: Ints,
-    headers: Ints,
+    columns: tuple[Ints, Ints, Ints],
+    first_row: int,
 ) -> int:
-    """Call each message's methods in one pass, up to the end of the run. Return the index of that end."""
-    consumed, values, topic, none = ids
-    for index in range(first, len(sizes)):
+    """Call each message's methods in one pass, up to the end of the run. Return the number of messages."""
+    consumed, values, topic, none = objects
+    numbers, keys, headers = columns
+    row = first_row
+    for index in range(first, length((consumed,))):
         message = list_item((consumed, index))
         if index > first and not _continues_run(methods, message, topic, partition, none):
-            return index
+            break
         value, timestamp = call((methods[_VALUE], message)), call((methods[_TIMESTAMP], message))
-        sizes[index] = _TOMBSTONE if value == none else length((value,))
+        numbers[_SIZES, row] = _TOMBSTONE if value == none else length((value,))
         if value != none:
             append((values, value))
-        timestamps_ms[index] = as_integer((tuple_item((timestamp, _TIMESTAMP_MS)),))
+        numbers[_TIMESTAMPS, row] = as_integer((tuple_item((timestamp, _TIMESTAMP_MS)),))
         release((value,))
         release((timestamp,))
-        put(keys, index, call((methods[_KEY], message)))
-        put(headers, index, call((methods[_HEADERS], message)))
-    return len(sizes)
-
-
-def _offsets(run: list[Message]) -> Ints:
-    """Most runs have no holes, so their ends say it all."""
-    first, last = cast(int, run[0].offset()), cast(int, run[-1].offset())
-    if last - first == len(run) - 1:
-        return np.arange(first, last + 1)
-    return _integers(map(Message.offset, run), len(run))
-
-
-def _leader_epochs(run: list[Message]) -> Ints:
-    """Epochs never go down within a log, and seldom change."""
-    first = _leader_epoch(run[0])
-    if first == _leader_epoch(run[-1]):
-        return np.full(len(run), first)
-    return _integers(map(_leader_epoch, run), len(run))
-
-
-def _leader_epoch(message: Message) -> int:
-    epoch = message.leader_epoch()
-    return NO_EPOCH if epoch is None else epoch
-
-
-def _integers(numbers: Iterable[Any], count: int) -> Ints:
-    return np.fromiter(numbers, np.int64, count)
+        put(keys, row, call((methods[_KEY], message)))
+        put(headers, row, call((methods[_HEADERS], message)))
+        row += 1
+    _fill_ascending(numbers[_OFFSETS, first_row:row], 1, methods[_OFFSET], consumed, first, none)
+    _fill_ascending(numbers[_EPOCHS, first_row:row], 0, methods[_EPOCH], consumed, first, none)
+    return row - first_row

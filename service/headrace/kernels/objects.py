@@ -17,6 +17,8 @@ from headrace.kernels.jit import Bytes, Ints, gil_kernel, helper
 
 Objects = NDArray[np.object_]
 
+NULL = 0
+
 _POINTER, _SIZE, _INT, _NOTHING = cgutils.voidptr_t, ir.IntType(64), ir.IntType(32), ir.VoidType()
 
 
