@@ -1,14 +1,17 @@
 """Several replicas in Apache Kafka's consumer groups."""
 
 import itertools
+from contextlib import closing
 
 import pytest
+from confluent_kafka import Consumer
 
 import headrace
 from headrace.errors import HeadraceError
 from tests.ingest.replica import Replica
 from tests.ingest.rig import SCHEMA, encode, events, read_ids
 from tests.servers.process import wait_until
+from tests.servers.slow_proxy import CONSUMER_GROUP_HEARTBEAT
 
 PARTITIONS = 4
 
@@ -203,3 +206,49 @@ def test_a_static_member_that_returns_after_a_crash_waits_for_its_old_session(ri
             crashing.kill()
             assert again.result()
     assert sorted(rig.ids()) == sent
+
+
+def test_a_replica_gets_a_partition_that_came_in_a_lost_heartbeat_answer(rig):
+    """Two plain consumers each owe it a partition, and hand that over only when they are polled."""
+    slow, group, sent = rig.broker.slow, rig.topic, list(range(6))
+    rig.broker.create_topic(rig.topic, len(sent))
+    for number in sent:
+        rig.send(events([number]), number)
+    rig.use_consumer_protocol()
+    rig.kafka["group.id"] = group
+    direct = dict(rig.kafka)
+    rig.kafka |= slow.properties | {"statistics.interval.ms": 2000}
+
+    def shares(*consumers):
+        for consumer in consumers:
+            consumer.poll(0)
+        return [len(consumer.assignment()) for consumer in consumers]
+
+    def coordinator_has_given_out_all():
+        members = rig.broker.admin.describe_consumer_groups([group])[group].result().members
+        return [len(member.assignment.topic_partitions) for member in members] == [2, 2, 2]
+
+    with closing(Consumer(direct)) as early, closing(Consumer(direct)) as late:
+        early.subscribe([rig.topic])
+        late.subscribe([rig.topic])
+        wait_until(lambda: shares(early, late) == [3, 3], "an even share")
+        with rig.running() as running:
+            running.wait_for(lambda: shares(early) and running.metric("uncommitted_records"), "a partition")
+            slow.delay_only, slow.delay_seconds = {CONSUMER_GROUP_HEARTBEAT}, 600
+            try:
+                running.wait_for(lambda: shares(late) and coordinator_has_given_out_all(), "the other")
+                # The client sends the next heartbeat only when it has given up on this one.
+                count = slow.requests[CONSUMER_GROUP_HEARTBEAT]
+                running.wait_for(lambda: slow.requests[CONSUMER_GROUP_HEARTBEAT] > count, "a time-out")
+            finally:
+                slow.reset()
+            running.wait_for(
+                lambda: shares(early, late) and running.metric("assigned_partitions") == 2, "both partitions"
+            )
+            early.unsubscribe()
+            late.unsubscribe()
+            running.wait_for(
+                lambda: shares(early, late) and running.metric("read_messages_total") >= len(sent), "the rest"
+            )
+    assert sorted(rig.ids()) == sent
+    assert running.metric("read_messages_total") == len(sent)

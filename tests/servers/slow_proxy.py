@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-FETCH, LIST_OFFSETS, METADATA = 1, 2, 3
+FETCH, LIST_OFFSETS, METADATA, CONSUMER_GROUP_HEARTBEAT = 1, 2, 3, 68
 
 
 class SlowProxy:

@@ -86,6 +86,10 @@ class Member:
                 self._message_bytes = sum(run.memory_bytes for run in runs) // sum(map(len, runs))
             for event in events:
                 self._handle(event)
+            if self._consumer.should_rejoin:
+                logger.warning("A heartbeat timed out, so the assignment may be out of date; joining again")
+                self.on_revoke([*self.partitions, *self._unopened])
+                self._rejoin()
         except NoSuchGroup:
             if not self._may_rejoin:  # Joining makes the group, so something else is wrong with its name.
                 raise

@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient
 from headrace.config.aws import IAM_MECHANISM, uses_iam
 from headrace.errors import ConfigError
 from headrace.kafka.errors import ClientErrors
+from headrace.kafka.heartbeats import HeartbeatWatch
 from headrace.kafka.iam import with_iam
 from headrace.kafka.librdkafka import known_properties
 from headrace.kafka.properties import (
@@ -27,13 +28,23 @@ _UNKNOWN_PROPERTY = re.compile(r'No such configuration property: "(.*)"', re.DOT
 _INVALID_VALUE = re.compile(r'value "(.*)" for configuration property "([^"]*)"', re.DOTALL)
 _NO_MECHANISM = re.compile(r"(?:No provider for SASL mechanism|Unsupported SASL mechanism:) ([^:]*)")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", IAM_MECHANISM)
+# Longer than a heartbeat's time-out, which is 5 s by default, so that an outage shows in every report.
+_STATISTICS_MS = "10000"
 
 logger = logging.getLogger(__name__)
 
 
-def open_member(given: Mapping[str, str], default_group: str, errors: ClientErrors) -> Consumer:
+def open_member(
+    given: Mapping[str, str],
+    default_group: str,
+    errors: ClientErrors,
+    heartbeats: HeartbeatWatch | None = None,
+) -> Consumer:
     """A consumer that is to subscribe. It is in `default_group` unless the user set group.id."""
-    return _open(Consumer, member_properties(given, default_group), errors)
+    properties: dict[str, Any] = member_properties(given, default_group)
+    if heartbeats and given.get("group.protocol", "").lower() == "consumer":
+        properties = {"statistics.interval.ms": _STATISTICS_MS, **properties, "stats_cb": heartbeats.note}
+    return _open(Consumer, properties, errors)
 
 
 def open_reader(given: Mapping[str, str], errors: ClientErrors) -> Consumer:

@@ -14,6 +14,7 @@ from headrace.executors import SerialExecutor
 from headrace.kafka.clients import open_member, open_reader
 from headrace.kafka.errors import NOT_THERE, ClientErrors, GroupDenied, translate
 from headrace.kafka.fetch_size import FetchSize
+from headrace.kafka.heartbeats import HeartbeatWatch
 from headrace.kafka.messages import Key, consume
 from headrace.kafka.properties import member_properties
 from headrace.kafka.truncation import is_truncation
@@ -92,8 +93,8 @@ class GroupConsumer:
         """`end_offset` gives a partition's last known end, or 0."""
         self._group, self._listener, self._end_offset = group, listener, end_offset
         self._topics: list[str] = []
-        self._errors = ClientErrors()
-        self._consumer = open_member(properties, group, self._errors)
+        self._errors, self._heartbeats = ClientErrors(), HeartbeatWatch()
+        self._consumer = open_member(properties, group, self._errors, self._heartbeats)
         self._fetch_size = FetchSize(self._consumer, properties)
         strategy = member_properties(properties, group).get("partition.assignment.strategy")
         self._is_eager = strategy is not None and "cooperative" not in strategy
@@ -102,6 +103,11 @@ class GroupConsumer:
         self._reassign_at: dict[Key, float] = {}
         """For partitions in which the consumer cannot seek."""
         self.subscribe(topics)
+
+    @property
+    def should_rejoin(self) -> bool:
+        """It may have missed a change of its assignment, which the coordinator will not send again."""
+        return self._heartbeats.should_rejoin
 
     def subscribe(self, topics: Sequence[str]) -> None:
         """Replace the topics, which makes the group rebalance. With none, it leaves the group.
