@@ -67,6 +67,14 @@ def test_no_more_are_taken_than_were_asked_for(most):
     assert (len(run), len(consumer.left)) == (most, 5000 - most)
 
 
+@pytest.mark.parametrize(("offset", "epoch"), [(511, 5), (0, 5), (512, 4)])
+def test_a_consumer_that_goes_back_between_two_calls_starts_a_new_run(offset, epoch):
+    places = [*((n, 5) for n in range(512)), (offset, epoch)]
+    sent = [Message(topic="a", partition=0, offset=n, leader_epoch=e, value=b"") for n, e in places]
+    runs, _ = consume(ListConsumer(sent), ["a"], 10**4, 0)
+    assert [run.offsets.tolist() for _, run in runs] == [list(range(512)), [offset]]
+
+
 def test_no_reference_is_kept_or_lost():
     parts = {"topic": "to" + "pic" * 2, "key": bytes(3), "value": bytes(4), "headers": [("name", b"")]}
     sent = [Message(partition=0, offset=n, **parts) for n in range(3000)]

@@ -107,14 +107,24 @@ class _Poll:
 
     def _add_run(self, consumed: list[Message], first: int) -> int:
         topic, partition = key = cast(Key, (consumed[first].topic(), consumed[first].partition()))
-        if not self._runs or self._runs[-1].key != key:
-            self._runs.append(_OpenRun(key, self._rows, []))
         values: list[bytes] = []
         objects = id(consumed), id(values), id(topic) if self._has_many_topics else NULL, id(None)
         count = _read_run(_METHOD_IDS, objects, partition, first, self._columns, self._rows)
+        if not self._extends_last_run(key, self._rows):
+            self._runs.append(_OpenRun(key, self._rows, []))
         self._runs[-1].data.append(b"".join(values))
         self._rows += count
         return count
+
+    def _extends_last_run(self, key: Key, row: int) -> bool:
+        """The consumer can go back between two calls. Callers look for that at the start of a run."""
+        number = self._numbers.item
+        return (
+            bool(self._runs)
+            and self._runs[-1].key == key
+            and number(_OFFSETS, row) > number(_OFFSETS, row - 1)
+            and number(_EPOCHS, row) >= number(_EPOCHS, row - 1)
+        )
 
 
 @helper

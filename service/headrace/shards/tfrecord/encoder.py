@@ -41,7 +41,7 @@ from headrace.kernels.varint import (
 )
 
 # Columns of the entry table, which has a row for each key of an Example.
-# A single number has a *prefix*: all the bytes of its entry before the number's own, which are made in advance.
+# A single number has a *prefix*: all the bytes of its entry before the number's own, made in advance.
 _SLOT, _MASK_SLOT, _KEY_END, _KEY_BYTES, _PREFIX_BYTES = range(5)
 
 # Protobuf tags. Example.features, a map's entry, its key and every list's values are all field 1.
