@@ -300,7 +300,7 @@ def _prepend_example(
         elif is_present:
             level = slots[slot, LEVEL]
             pos = _prepend_list(
-                out, pos, arena, slots, heap, np.int64(slot), ranges[level, 0], ranges[level, 1]
+                out, pos, arena, slots, heap, entries[entry, _SLOT], ranges[level, 0], ranges[level, 1]
             )
             value = _prepend_header(out, pos, MAP_VALUE, end)
             pos = _prepend_blocks(out, value, keys, key_end, entries[entry, _KEY_BYTES])
