@@ -5,11 +5,10 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from headrace import chunked
 from headrace.errors import HeadraceError
-from headrace.kafka.messages import consume
+from headrace.messages import Messages
 from tests.chunked.kafka_log import Assembler, Tally, settings
 from tests.chunked.samples import Everything, canonical
 from tests.docs import examples
-from tests.kafka.test_messages import ListConsumer
 
 PARTITIONS = 4
 
@@ -32,7 +31,8 @@ def partitions_of(broker, topic):
 
 
 def assembled(messages):
-    [(_, run)] = consume(ListConsumer(messages), ["a topic"], len(messages), 0)[0]
+    values, offsets = [each.value() for each in messages], [each.offset() for each in messages]
+    run = Messages.of(values, offsets=offsets, headers=[each.headers() for each in messages])
     return Tally(Assembler(settings(), 0).feed(run))
 
 

@@ -51,7 +51,9 @@ def test_all_unknown_properties_are_named_at_once():
 def test_every_client_takes_the_one_section_without_a_warning(broker, properties, caplog, capfd):
     given = broker.properties | properties
     member = open_member(given, "g", ClientErrors())
-    for client in (member, open_admin(given, ClientErrors()), open_producer(given, ClientErrors(), print)):
+    member.count_partitions("any", 30)
+    member.consume(1, 0)
+    for client in (open_admin(given, ClientErrors()), open_producer(given, ClientErrors(), print)):
         client.list_topics(timeout=30)
         client.poll(0)
     member.close()

@@ -13,7 +13,7 @@ from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 from headrace import read_kafka
 from headrace.config import AwsConfig, load_config
 from headrace.errors import AccessDenied, ConfigError, Outage
-from headrace.kafka.clients import check_properties, open_admin, open_reader
+from headrace.kafka.clients import check_properties, open_admin, open_batch_reader, open_reader
 from headrace.kafka.cluster import Cluster
 from headrace.kafka.errors import ClientErrors
 from headrace.kafka.iam import TokenSource
@@ -62,18 +62,24 @@ def test_clients_that_nobody_polls_get_new_tokens(msk, monkeypatch):
     life_seconds = 3
     monkeypatch.setattr(MSKAuthTokenProvider, "DEFAULT_TOKEN_EXPIRY_SECONDS", life_seconds)
 
+    def ask(client):
+        """Either raises if the broker does not answer."""
+        return (
+            client.list_topics(timeout=60) if hasattr(client, "poll") else client.count_partitions("any", 60)
+        )
+
     def outlives_its_token(open_client):
         key = open_client.__name__
         client = open_client(
             properties(msk.iam_properties, **SETTINGS | {"access_key_id": key}), ClientErrors()
         )
-        client.list_topics(timeout=60)
+        ask(client)
         expiry = msk.accepted(key)[0] + life_seconds
         wait_until(lambda: msk.accepted(key)[-1] >= expiry, "the broker to accept a later token", 60)
-        return client.list_topics(timeout=60).brokers
+        return ask(client) is not None
 
     with ThreadPoolExecutor() as pool:
-        assert all(pool.map(outlives_its_token, [open_admin, open_reader]))
+        assert all(pool.map(outlives_its_token, [open_admin, open_reader, open_batch_reader]))
 
 
 def test_a_token_signed_with_the_wrong_secret_is_refused(msk):

@@ -1,4 +1,4 @@
-"""Builds confluent-kafka's clients. Nothing else in Headrace does."""
+"""Builds Kafka's clients. Nothing else in Headrace does."""
 
 import logging
 import re
@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient
 
 from headrace.config.aws import IAM_MECHANISM, uses_iam
 from headrace.errors import ConfigError
+from headrace.kafka.consumer import BatchConsumer
 from headrace.kafka.errors import ClientErrors
 from headrace.kafka.heartbeats import HeartbeatWatch
 from headrace.kafka.iam import with_iam
@@ -39,15 +40,20 @@ def open_member(
     default_group: str,
     errors: ClientErrors,
     heartbeats: HeartbeatWatch | None = None,
-) -> Consumer:
+) -> BatchConsumer:
     """A consumer that is to subscribe. It is in `default_group` unless the user set group.id."""
     properties: dict[str, Any] = member_properties(given, default_group)
     if heartbeats and given.get("group.protocol", "").lower() == "consumer":
         properties = {"statistics.interval.ms": _STATISTICS_MS, **properties, "stats_cb": heartbeats.note}
-    return _open(Consumer, properties, errors)
+    return _open(BatchConsumer, properties, errors)
+
+
+def open_batch_reader(given: Mapping[str, str], errors: ClientErrors) -> BatchConsumer:
+    return _open(BatchConsumer, reader_properties(given), errors)
 
 
 def open_reader(given: Mapping[str, str], errors: ClientErrors) -> Consumer:
+    """For questions about offsets. It is slow at reading many messages."""
     return _open(Consumer, reader_properties(given), errors)
 
 

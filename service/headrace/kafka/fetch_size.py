@@ -9,9 +9,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import cramjam
-from confluent_kafka import Consumer
 
-from headrace.kafka.librdkafka import set_fetch_max_bytes
+from headrace.kafka.consumer import BatchConsumer
 from headrace.kafka.properties import largest_fetch_bytes, smallest_fetch_bytes
 from headrace.messages import Messages
 
@@ -34,7 +33,7 @@ class _Sample:
 class FetchSize:
     """For the thread that polls the consumer, while it is open. A partition is named by any key."""
 
-    def __init__(self, consumer: Consumer, properties: Mapping[str, str]) -> None:
+    def __init__(self, consumer: BatchConsumer, properties: Mapping[str, str]) -> None:
         self._consumer = consumer
         self._smallest, self._largest = smallest_fetch_bytes(properties), largest_fetch_bytes(properties)
         self._samples: dict[Hashable, _Sample] = {}
@@ -82,7 +81,7 @@ class FetchSize:
     def _resize(self, size_bytes: int) -> None:
         size_bytes = min(max(size_bytes, self._smallest), self._largest)
         if size_bytes != self.size_bytes:
-            set_fetch_max_bytes(self._consumer, size_bytes)
+            self._consumer.set_fetch_max_bytes(size_bytes)
             self.size_bytes = size_bytes
 
 

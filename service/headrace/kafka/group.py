@@ -5,17 +5,18 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from headrace.errors import HeadraceError, Outage
 from headrace.executors import SerialExecutor
 from headrace.kafka.clients import open_member, open_reader
+from headrace.kafka.consumer import RebalanceListener
 from headrace.kafka.errors import NOT_THERE, ClientErrors, GroupDenied, translate
 from headrace.kafka.fetch_size import FetchSize
 from headrace.kafka.heartbeats import HeartbeatWatch
-from headrace.kafka.messages import Key, consume
+from headrace.kafka.messages import Key, Notice
 from headrace.kafka.properties import member_properties
 from headrace.kafka.truncation import is_truncation
 from headrace.messages import NO_EPOCH, Messages
@@ -69,16 +70,6 @@ class Failed(NamedTuple):
 Event = Fetched | EndReached | Truncated | OffsetMissing | Unreadable | ReadDenied | Failed
 
 
-class RebalanceListener(Protocol):
-    """Called inside `poll` and `close`."""
-
-    def on_assign(self, keys: list[Key]) -> None:
-        """It must call `GroupConsumer.assign`."""
-
-    def on_revoke(self, keys: list[Key]) -> None: ...
-    def on_lost(self, keys: list[Key]) -> None: ...
-
-
 class GroupConsumer:
     """A partition is paused from its assignment until `seek` says where to read."""
 
@@ -119,17 +110,12 @@ class GroupConsumer:
         if not topics:
             self._consumer.unsubscribe()
             return
-        self._consumer.subscribe(
-            list(topics),
-            on_assign=lambda _, partitions: self._listener.on_assign(_keys(partitions)),
-            on_revoke=lambda _, partitions: self._listener.on_revoke(_keys(partitions)),
-            on_lost=lambda _, partitions: self._listener.on_lost(_keys(partitions)),
-        )
+        self._consumer.subscribe(topics, self._listener)
 
     def poll(self, max_messages: int, timeout_seconds: float) -> list[Event]:
         """Errors come first, then messages, then what follows the messages. A fatal error is raised."""
         try:
-            fetched, notices = consume(self._consumer, self._topics, max_messages, timeout_seconds)
+            fetched, notices = self._consumer.consume(max_messages, timeout_seconds)
         except KafkaException as error:
             raise self._errors.fatal or translate(error.args[0]) from None
         if self._errors.fatal:
@@ -197,15 +183,14 @@ class GroupConsumer:
 
     def epoch_before(self, key: Key, offset: int) -> int:
         """The consumer's position follows transaction markers, which are not handed over as messages."""
-        [position] = self._consumer.position([TopicPartition(*key)])
-        is_known = position.offset == offset and position.leader_epoch is not None
-        return position.leader_epoch if is_known else NO_EPOCH
+        position, epoch = self._consumer.position(key)
+        return epoch if position == offset else NO_EPOCH
 
     def commit(self, offsets: Mapping[Key, tuple[int, str]]) -> None:
         """Send offsets and their metadata to the group. Nobody waits for the answer."""
         if offsets and not self._errors.fatal:
             positions = [TopicPartition(*key, *position) for key, position in offsets.items()]
-            self._consumer.commit(offsets=positions, asynchronous=True)
+            self._consumer.commit(positions)
 
     def close(self) -> None:
         """Leave the group. With the broker away, this can block for as long as a session lasts."""
@@ -223,18 +208,18 @@ class GroupConsumer:
         self._reassign_at.pop(key, None)
         return True
 
-    def _translate(self, notice: Message) -> Iterator[Event]:
-        error, key = cast(KafkaError, notice.error()), cast(Key, (notice.topic(), notice.partition()))
+    def _translate(self, notice: Notice) -> Iterator[Event]:
+        key, offset, error = notice
         code, topic = error.code(), key[0]
         if code == KafkaError._PARTITION_EOF:
-            yield EndReached(key, cast(int, notice.offset()))
+            yield EndReached(key, offset)
         elif code == KafkaError._AUTO_OFFSET_RESET:
             if key in self._assigned:
                 self._reassign_at[key] = 0  # The fetcher has stopped for good.
             yield Truncated(key) if is_truncation(error) else OffsetMissing(key)
         elif code in _UNREADABLE:
             cause = f"the Kafka client cannot read a batch: {printable(error.str())}"
-            yield Unreadable(topic, HeadraceError(f"{topic}[{key[1]}] offset {notice.offset()}: {cause}"))
+            yield Unreadable(topic, HeadraceError(f"{topic}[{key[1]}] offset {offset}: {cause}"))
         elif code == KafkaError.GROUP_AUTHORIZATION_FAILED:
             yield Failed(GroupDenied(self._group))
         elif code == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic in self._topics:

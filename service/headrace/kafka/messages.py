@@ -1,25 +1,38 @@
-"""Turns what a consumer returns into columns. Outside this folder, nothing sees confluent-kafka's Message."""
+"""Copies librdkafka's messages into columns. Only a key or a header becomes a Python object."""
 
-import time
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+import ctypes
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-from confluent_kafka import Consumer, Message
+from confluent_kafka import KafkaError
+from llvmlite.binding import add_symbol
 
-from headrace.kernels.jit import Ints, gil_kernel, helper
-from headrace.kernels.objects import (
+from headrace.kafka.librdkafka import Message, library, text_of
+from headrace.kernels.jit import Ints, as_bytes, gil_kernel, helper, kernel
+from headrace.kernels.memory import copy, load
+from headrace.kernels.native import (
+    INT32,
+    INT64,
     NULL,
+    POINTER,
+    VOID,
+    Function,
+    address_of,
+    c_function,
+    memory_at,
+)
+from headrace.kernels.objects import (
     append,
-    as_integer,
-    call,
-    compare_text,
-    length,
-    list_item,
+    bytes_address,
+    new_bytes,
+    new_list,
     new_objects,
+    new_text,
+    new_tuple,
     put,
-    release,
-    tuple_item,
+    put_in_tuple,
+    retain,
 )
 from headrace.messages import NO_EPOCH, Messages
 
@@ -27,32 +40,40 @@ Key = tuple[str, int]
 """A topic and a partition."""
 Run = tuple[Key, Messages]
 
-# The client's objects for this many messages stay in the processor's cache, which makes them a third cheaper.
-_MESSAGES_AT_ONCE = 512
-
-_METHODS = ("error", "topic", "partition", "offset", "leader_epoch", "value", "timestamp", "key", "headers")
-_ERROR, _TOPIC, _PARTITION, _OFFSET, _EPOCH, _VALUE, _TIMESTAMP, _KEY, _HEADERS = range(len(_METHODS))
-_METHOD_IDS = np.array([id(vars(Message)[name]) for name in _METHODS])
-
 _COLUMNS = 4
 _SIZES, _OFFSETS, _EPOCHS, _TIMESTAMPS = range(_COLUMNS)
 _TOMBSTONE = -1
-_TIMESTAMP_MS = 1  # It follows the timestamp's type.
+
+_MESSAGE_BYTES = ctypes.sizeof(Message)
+_ERROR, _TOPIC, _PARTITION, _VALUE, _VALUE_SIZE, _KEY, _KEY_SIZE, _OFFSET = (
+    getattr(Message, name).offset for name, *_ in Message._fields_
+)
+
+# The words in which librdkafka answers about headers.
+_ANSWERS = 4
+_HEADER_LIST, _HEADER_NAME, _HEADER_VALUE, _HEADER_SIZE = range(_ANSWERS)
+_REPLACE_BAD_BYTES = as_bytes(b"replace\0")
 
 
-def consume(
-    consumer: Consumer, topics: Sequence[str], max_messages: int, timeout_seconds: float
-) -> tuple[list[Run], list[Message]]:
-    """Return the real messages in runs of one partition, and those that carry an error or a partition's end.
+def _function(name: str, result: Any, *parameters: Any) -> Function:
+    add_symbol(name, ctypes.cast(getattr(library(), name), ctypes.c_void_p).value)
+    return c_function(name, result, *parameters)
 
-    `topics` are all that the messages may come from.
-    """
-    poll, deadline = _Poll(max_messages, len(topics) > 1), time.monotonic() + timeout_seconds
-    while max_messages:
-        wanted = min(max_messages, _MESSAGES_AT_ONCE)
-        count = poll.add(consumer.consume(wanted, max(0, deadline - time.monotonic())))
-        max_messages = max_messages - count if count == wanted else 0
-    return list(poll.runs()), poll.notices
+
+_timestamp = _function("rd_kafka_message_timestamp", INT64, POINTER, POINTER)
+_leader_epoch = _function("rd_kafka_message_leader_epoch", INT32, POINTER)
+_find_headers = _function("rd_kafka_message_headers", INT32, POINTER, POINTER)
+_find_header = _function("rd_kafka_header_get_all", INT32, POINTER, INT64, POINTER, POINTER, POINTER)
+_destroy = _function("rd_kafka_message_destroy", VOID, POINTER)
+_text_size = c_function("strlen", INT64, POINTER)
+
+
+class Notice(NamedTuple):
+    """An error or a partition's end, which comes among the messages. It may have no topic or partition."""
+
+    key: Key
+    offset: int
+    error: KafkaError
 
 
 class _OpenRun(NamedTuple):
@@ -61,28 +82,27 @@ class _OpenRun(NamedTuple):
     data: list[bytes]
 
 
-class _Poll:
+class Poll:
     """The columns of one poll's messages. A fetch gives long runs of one partition."""
 
-    def __init__(self, capacity: int, has_many_topics: bool) -> None:
-        self.notices: list[Message] = []
-        self._has_many_topics, self._rows = has_many_topics, 0
+    def __init__(self, capacity: int) -> None:
+        self.notices: list[Notice] = []
+        self._rows = 0
         self._numbers = np.empty((_COLUMNS, capacity), np.int64)
         (self._keys, key_cells), (self._headers, header_cells) = new_objects(capacity), new_objects(capacity)
         self._columns = self._numbers, key_cells, header_cells
+        self._answers = np.empty(_ANSWERS, np.int64)
         self._runs: list[_OpenRun] = []
 
-    def add(self, consumed: list[Message]) -> int:
-        """Return their number."""
-        assert self._rows + len(consumed) <= len(self._keys), "the kernel checks no bounds"
-        done = 0
-        while done < len(consumed):
-            if consumed[done].error() is None:
-                done += self._add_run(consumed, done)
-            else:
-                self.notices.append(consumed[done])
-                done += 1
-        return done
+    def take(self, addresses: Ints) -> None:
+        """Copy the messages at these addresses, and free them."""
+        assert self._rows + len(addresses) <= len(self._keys), "the kernel checks no bounds"
+        try:
+            done = 0
+            while done < len(addresses):
+                done += self._add(addresses[done:])
+        finally:
+            _destroy_all(addresses)
 
     def runs(self) -> Iterator[Run]:
         """Each has copies of its columns, so that one that is held keeps no other in memory."""
@@ -105,14 +125,19 @@ class _Poll:
             )
             yield key, messages
 
-    def _add_run(self, consumed: list[Message], first: int) -> int:
-        topic, partition = key = cast(Key, (consumed[first].topic(), consumed[first].partition()))
-        values: list[bytes] = []
-        objects = id(consumed), id(values), id(topic) if self._has_many_topics else NULL, id(None)
-        count = _read_run(_METHOD_IDS, objects, partition, first, self._columns, self._rows)
+    def _add(self, addresses: Ints) -> int:
+        """Add the notice or the run that comes first, and return its length."""
+        first = Message.from_address(addresses.item(0))
+        key = text_of(first.rkt and library().rd_kafka_topic_name(first.rkt)), first.partition
+        if first.err:
+            reason = text_of(library().rd_kafka_message_errstr(addresses.item(0)))
+            self.notices.append(Notice(key, first.offset, KafkaError(first.err, reason)))
+            return 1
+        data: list[bytes] = []
+        count = _read_run(addresses, self._columns, self._rows, id(data), id(None), self._answers)
         if not self._extends_last_run(key, self._rows):
             self._runs.append(_OpenRun(key, self._rows, []))
-        self._runs[-1].data.append(b"".join(values))
+        self._runs[-1].data.extend(data)
         self._rows += count
         return count
 
@@ -128,67 +153,76 @@ class _Poll:
 
 
 @helper
-def _integer(method: int, message: int, none: int) -> int:
-    """Only a leader epoch can be None."""
-    number = call((method, message))
-    value = NO_EPOCH if number == none else as_integer((number,))
-    release((number,))
-    return value
+def _field(message: int, at: int, kind: Any) -> int:
+    return int(load(memory_at(message, _MESSAGE_BYTES), at, kind))
 
 
 @helper
-def _continues_run(methods: Ints, message: int, topic: int, partition: int, none: int) -> bool:
-    error = call((methods[_ERROR], message))
-    release((error,))
-    if error != none or _integer(methods[_PARTITION], message, none) != partition:
-        return False
-    if topic == NULL:
-        return True
-    name = call((methods[_TOPIC], message))
-    is_same = compare_text((name, topic)) == 0
-    release((name,))
-    return is_same
-
-
-@helper
-def _fill_ascending(column: Ints, step: int, method: int, consumed: int, first: int, none: int) -> None:
-    """Offsets mostly go up by one, and epochs stay the same. Neither goes down, so the ends say it all."""
-    last = len(column) - 1
-    lowest = _integer(method, list_item((consumed, first)), none)
-    is_even = _integer(method, list_item((consumed, first + last)), none) == lowest + last * step
-    for row in range(len(column)):
-        column[row] = (
-            lowest + row * step if is_even else _integer(method, list_item((consumed, first + row)), none)
+def _measure_run(addresses: Ints) -> tuple[int, int]:
+    """Return how many messages have the first one's partition, and the size of their values."""
+    topic, partition = _field(addresses[0], _TOPIC, np.int64), _field(addresses[0], _PARTITION, np.int32)
+    size_bytes = 0
+    for index in range(len(addresses)):
+        message = addresses[index]
+        is_other = (
+            _field(message, _TOPIC, np.int64) != topic or _field(message, _PARTITION, np.int32) != partition
         )
+        if is_other or _field(message, _ERROR, np.int32):
+            return index, size_bytes
+        size_bytes += _field(message, _VALUE_SIZE, np.int64)
+    return len(addresses), size_bytes
+
+
+@helper
+def _new_header(answers: Ints, none: int) -> int:
+    """A name that is not UTF-8 must not make its message unreadable."""
+    name, value, header = answers[_HEADER_NAME], answers[_HEADER_VALUE], new_tuple((2,))
+    put_in_tuple((header, 0, new_text((name, _text_size((name,)), address_of(_REPLACE_BAD_BYTES)))))
+    if value == NULL:
+        retain((none,))
+    put_in_tuple((header, 1, none if value == NULL else new_bytes((value, answers[_HEADER_SIZE]))))
+    return header
+
+
+@helper
+def _put_headers(cells: Ints, row: int, message: int, none: int, answers: Ints) -> None:
+    if _find_headers((message, address_of(answers[_HEADER_LIST:]))):
+        return
+    put(cells, row, new_list((0,)))
+    name, value = address_of(answers[_HEADER_NAME:]), address_of(answers[_HEADER_VALUE:])
+    index, size = 0, address_of(answers[_HEADER_SIZE:])
+    while not _find_header((answers[_HEADER_LIST], index, name, value, size)):
+        append(cells[row], _new_header(answers, none))
+        index += 1
 
 
 @gil_kernel
 def _read_run(
-    methods: Ints,
-    objects: tuple[int, int, int, int],
-    partition: int,
-    first: int,
-    columns: tuple[Ints, Ints, Ints],
-    first_row: int,
+    addresses: Ints, columns: tuple[Ints, Ints, Ints], first_row: int, data: int, none: int, answers: Ints
 ) -> int:
-    """Call each message's methods in one pass, up to the end of the run. Return the number of messages."""
-    consumed, values, topic, none = objects
+    """Return the number of messages. Their values are appended to the list `data`, as one `bytes`."""
     numbers, keys, headers = columns
-    row = first_row
-    for index in range(first, length((consumed,))):
-        message = list_item((consumed, index))
-        if index > first and not _continues_run(methods, message, topic, partition, none):
-            break
-        value, timestamp = call((methods[_VALUE], message)), call((methods[_TIMESTAMP], message))
-        numbers[_SIZES, row] = _TOMBSTONE if value == none else length((value,))
-        if value != none:
-            append((values, value))
-        numbers[_TIMESTAMPS, row] = as_integer((tuple_item((timestamp, _TIMESTAMP_MS)),))
-        release((value,))
-        release((timestamp,))
-        put(keys, row, call((methods[_KEY], message)))
-        put(headers, row, call((methods[_HEADERS], message)))
-        row += 1
-    _fill_ascending(numbers[_OFFSETS, first_row:row], 1, methods[_OFFSET], consumed, first, none)
-    _fill_ascending(numbers[_EPOCHS, first_row:row], 0, methods[_EPOCH], consumed, first, none)
-    return row - first_row
+    count, size_bytes = _measure_run(addresses)
+    joined = new_bytes((NULL, size_bytes))
+    values, filled = memory_at(bytes_address((joined,)), size_bytes), 0
+    append(data, joined)
+    for index in range(count):
+        message, row = addresses[index], first_row + index
+        value, size = _field(message, _VALUE, np.int64), _field(message, _VALUE_SIZE, np.int64)
+        copy(values, filled, memory_at(value, size), 0, size)
+        filled += size
+        numbers[_SIZES, row] = _TOMBSTONE if value == NULL else size
+        numbers[_OFFSETS, row] = _field(message, _OFFSET, np.int64)
+        numbers[_EPOCHS, row] = max(_leader_epoch((message,)), NO_EPOCH)
+        numbers[_TIMESTAMPS, row] = _timestamp((message, NULL))
+        key = _field(message, _KEY, np.int64)
+        if key != NULL:
+            put(keys, row, new_bytes((key, _field(message, _KEY_SIZE, np.int64))))
+        _put_headers(headers, row, message, none, answers)
+    return count
+
+
+@kernel
+def _destroy_all(addresses: Ints) -> None:
+    for index in range(len(addresses)):
+        _destroy((addresses[index],))

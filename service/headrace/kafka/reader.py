@@ -9,16 +9,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Self, cast
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 
 from headrace.errors import HeadraceError, Outage
-from headrace.kafka.clients import open_reader
+from headrace.kafka.clients import open_batch_reader
 from headrace.kafka.cluster import Cluster, TopicMetadata
 from headrace.kafka.epochs import UnknownEpoch, report_truncation
 from headrace.kafka.errors import NOT_THERE, ClientErrors, NoSuchTopic, translate
 from headrace.kafka.fetch_size import FetchSize
 from headrace.kafka.interleave import PartitionBuffer, take_all, take_in_turn
-from headrace.kafka.messages import Run, consume
+from headrace.kafka.messages import Notice, Run
 from headrace.kafka.truncation import is_truncation
 from headrace.messages import NO_EPOCH, Messages
 from headrace.retry import OutageTimeout
@@ -85,7 +85,7 @@ class RangeReader:
         self._closing = threading.Event()
         self._consumer_lock = threading.RLock()
         self._errors = ClientErrors()
-        self._consumer = open_reader(properties, self._errors)
+        self._consumer = open_batch_reader(properties, self._errors)
         unread = {partition: buffer for partition, buffer in self._buffers.items() if not buffer.finished}
         self._fetch_size = FetchSize(self._consumer, properties)
         self._fetch_size.expect(unread)
@@ -120,11 +120,11 @@ class RangeReader:
         with self._consumer_lock:
             if self._closing.is_set() or not (self._assigned or self._follows_new):
                 return None
-            runs, events = consume(self._consumer, [self._topic], self._batch_messages, _POLL_SECONDS)
+            runs, notices = self._consumer.consume(self._batch_messages, _POLL_SECONDS)
             if runs:
                 self._distribute(runs)
-            for event in events:
-                self._handle(event)
+            for notice in notices:
+                self._handle(notice)
             self._resolve_position_errors()
             self._watch_broker(has_messages=bool(runs))
             ready = (take_all if self._follows else take_in_turn)(self._buffers.values())
@@ -150,12 +150,12 @@ class RangeReader:
         fitting = _BATCH_BYTES * count // max(1, size_bytes)
         self._batch_messages = max(1, min(_BATCH_MESSAGES, fitting))
 
-    def _handle(self, event: Message) -> None:
-        error, partition = cast(KafkaError, event.error()), cast(int, event.partition())
+    def _handle(self, notice: Notice) -> None:
+        (_, partition), offset, error = notice
         if error.code() == KafkaError._PARTITION_EOF:
             # Transaction markers and compaction leave offsets that no message has.
             buffer = self._buffers[partition]
-            buffer.advance(cast(int, event.offset()))
+            buffer.advance(offset)
             self._fetch_size.dismiss([partition])
             if buffer.stop is not None and not buffer.finished:
                 self._position_errors.setdefault(partition, error)
@@ -249,7 +249,7 @@ class RangeReader:
         if now - self._probed_at < min(_PROBE_INTERVAL_SECONDS, self._outage.seconds or math.inf):
             return
         try:
-            metadata = self._consumer.list_topics(self._topic, timeout=self._probe_seconds)
+            count = self._consumer.count_partitions(self._topic, self._probe_seconds)
         except KafkaException as error:
             if not self._errors.is_unreachable:  # It may only be slow.
                 self._probe_seconds = min(2 * self._probe_seconds, _LONGEST_PROBE_SECONDS)
@@ -257,7 +257,7 @@ class RangeReader:
         else:
             self._outage.answered("broker")
             self._errors.clear()
-            for partition in metadata.topics[self._topic].partitions.keys() - self._buffers.keys():
+            for partition in range(count) - self._buffers.keys():
                 self._follow_if_wanted(partition)
         self._probed_at = time.monotonic()
 

@@ -17,7 +17,6 @@ from headrace.errors import Outage
 from headrace.kafka.clients import open_reader
 from headrace.kafka.epochs import EpochEnd, LeaderEpochs, UnknownEpoch
 from headrace.kafka.errors import ClientErrors
-from headrace.kafka.librdkafka import set_fetch_max_bytes
 from headrace.kafka.properties import smallest_fetch_bytes
 from headrace.messages import NO_EPOCH
 
@@ -122,8 +121,8 @@ class TruncationFinder:
 
     def _assign(self, log: LeaderLog, offset: int) -> Consumer:
         if self._consumer is None:
-            self._consumer = open_reader(self._properties, ClientErrors())
-            set_fetch_max_bytes(self._consumer, smallest_fetch_bytes(self._properties))
+            small = {"max.partition.fetch.bytes": str(smallest_fetch_bytes(self._properties))}
+            self._consumer = open_reader({**self._properties, **small}, ClientErrors())
         self._consumer.assign([log.at(offset)])
         return self._consumer
 
