@@ -3,7 +3,7 @@
 name: headrace
 
 x-headrace: &headrace
-  image: headrace:0.1.0
+  image: headrace:0.2.0
   pull_policy: never
   # Your own ids, so that the shards are yours. They are 1000 for the first user of most Linux machines.
   user: "${HOST_UID:-1000}:${HOST_GID:-1000}"

@@ -1,4 +1,4 @@
-# Build from the repository's root:  docker build -f deploy/Dockerfile -t headrace:0.1.0 .
+# Build from the repository's root:  docker build -f deploy/Dockerfile -t headrace:0.2.0 .
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build

@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: headrace
-          image: registry.example.com/headrace:0.1.0
+          image: registry.example.com/headrace:0.2.0
           args: [run, /etc/headrace/config/headrace.yaml]
           ports:
             - {name: http, containerPort: 9464}

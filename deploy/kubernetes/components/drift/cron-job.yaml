@@ -32,7 +32,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: drift
-              image: registry.example.com/headrace:0.1.0
+              image: registry.example.com/headrace:0.2.0
               args:
                 - drift
                 - s3://example-bucket/datasets/vehicles
