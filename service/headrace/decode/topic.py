@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
@@ -13,46 +12,33 @@ from cachetools import LRUCache
 from headrace.config import TopicConfig
 from headrace.decode.batch import BatchDecoder
 from headrace.decode.chooser import Choice, ReaderChooser
+from headrace.decode.feature_chooser import FeatureChooser, in_schemas
 from headrace.decode.format import (
     SKIP,
     OtherTypeFault,
     SchemaSource,
     UnknownFields,
-    null_default,
     schema_fault,
 )
 from headrace.decode.framing.unframe import unframe
-from headrace.decode.keys import KeyedDecoder, key_defaults, key_fault, keys_as_values
+from headrace.decode.keys import KeyedDecoder, key_fault, keys_as_values
 from headrace.decode.registry import Registry
 from headrace.decode.writers import WriterSummary
 from headrace.errors import ConfigError, Fault, Reason, SchemaError, SchemaPending
 from headrace.features.batch import Batch, Decoded, Layout
-from headrace.features.evolve import extend, with_defaults
+from headrace.features.evolve import extend
 from headrace.features.feature import (
-    TEXT_KEY,
-    DType,
-    Feature,
     FeatureSet,
     LogicalType,
     ReaderSchema,
     SchemaText,
 )
-from headrace.features.map_keys import origin_of, origins_of, with_keys, with_keys_of
 from headrace.features.overrides import Overrides, without_bad_rows
 from headrace.features.select import (
-    ADDED_PREFIX,
-    WEIGHT,
-    array_fits,
-    is_from_kafka,
     is_from_steps,
-    key_features,
-    left_out,
-    select_features,
-    unmatched,
-    without_names,
 )
 from headrace.messages import NO_MESSAGES, Messages
-from headrace.steps.row_steps import BoundSteps, RowSteps, StepRunner
+from headrace.steps.row_steps import BoundSteps, StepRunner
 
 _MOST_CANDIDATES = 32
 _NO_KEY = Fault(
@@ -127,9 +113,8 @@ class TopicDecoder:
             for each in config.parts
         )
         self._keys = keys[0] if keys else None
-        self._has_text_key = config.key is not None and config.key.format == "string"
-        with self._errors_of_settings():
-            self.steps = RowSteps(config, topic)
+        self._features = FeatureChooser(topic, config)
+        self.steps = self._features.steps
         self._decoder: Decoder | None = None
         self._candidates: LRUCache[tuple[str, SchemaSource], tuple[ReaderSchema, Decoder] | Fault] = LRUCache(
             _MOST_CANDIDATES
@@ -179,16 +164,16 @@ class TopicDecoder:
             with self._one_wait_for(messages):
                 value = choose(self._values, pinned.value if pinned and is_alike else None)
                 if value is None or self._keys is None:
-                    return value and self._describe(value, None, pinned)
+                    return value and self._features.describe(value, None, pinned)
                 key = choose(self._keys, pinned.key if pinned else None)
-                return key and self._describe(value, key, pinned)
+                return key and self._features.describe(value, key, pinned)
         except SchemaError as error:
             raise ConfigError(f"topics.{self.topic}: the reader schema cannot be used: {error}") from None
 
     def with_units_of(self, pinned: ReaderSchema, schema_ids: Sequence[str]) -> ReaderSchema:
         """Take each unit from the first of these writers that has it, since the first release stored none."""
         reader, units = self._values.load(pinned.value).reader, dict[str, LogicalType]()
-        inputs = Overrides(_in_schemas(*self._load(pinned)), pinned.features, {}).inputs
+        inputs = Overrides(in_schemas(*self._load(pinned)), pinned.features, {}).inputs
         decoder = reader.decoder(Layout(inputs), self.config.limits, inferred=True)
         for schema_id in schema_ids:
             with suppress(SchemaError):
@@ -198,13 +183,11 @@ class TopicDecoder:
 
     def left_out(self, schema: ReaderSchema) -> list[str]:
         """The features that the schema gives only when asked, and that nobody has asked for."""
-        config = self.steps.input_settings(available := self._available(*self._load(schema)))
-        return left_out(available, schema.features, without_names(config, unmatched(available, config)))
+        return self._features.left_out(*self._load(schema), schema.features)
 
     def unmatched(self, schema: ReaderSchema) -> list[str]:
         """The names and globs in the settings that await their fields."""
-        available = self._available(*self._load(schema))
-        return unmatched(available, self.steps.input_settings(available))
+        return self._features.unmatched(*self._load(schema))
 
     def adopt(self, reader: ReaderSchema) -> None:
         if reader != self.reader:
@@ -225,7 +208,7 @@ class TopicDecoder:
         return SteppedDecoder(self._decoder_of(steps.inputs, value, key), steps)
 
     def bound_steps(self, schema: ReaderSchema) -> BoundSteps:
-        return self._bind(*self._load(schema), schema)
+        return self._features.bind(*self._load(schema), schema)
 
     def decode(self, messages: Messages) -> Decoded:
         """Covers at least the first message. It stops at a great size, `most_lookups` or an extension."""
@@ -241,7 +224,7 @@ class TopicDecoder:
         return decoded
 
     def _decoder_of(self, features: FeatureSet, value: Choice, key: Choice | None) -> _RowDecoder:
-        overrides = Overrides(_in_schemas(value, key), features, self._fits(value, key))
+        overrides = Overrides(in_schemas(value, key), features, self._features.fits(value, key))
         values = partial(BatchDecoder, self._values.origin, value.reader, lenient=self._is_lenient(value))
         decoder = (
             values(overrides.inputs)
@@ -249,24 +232,6 @@ class TopicDecoder:
             else KeyedDecoder(self._keys.origin, key.reader, overrides.inputs, self._is_lenient(key), values)
         )
         return OverridingDecoder(decoder, overrides) if overrides.are_needed else decoder
-
-    def _available(self, value: Choice, key: Choice | None) -> FeatureSet:
-        """The features that the settings can name."""
-        is_json = any(each.format == "json" for each in self.config.parts)
-        with self._errors_of_settings():
-            return with_keys(_in_schemas(value, key), self.config.features.overrides, of_records=is_json)
-
-    def _fits(self, value: Choice, key: Choice | None) -> dict[str, str]:
-        available = self._available(value, key)
-        with self._errors_of_settings():
-            return array_fits(available, self.steps.input_settings(available).overrides)
-
-    @contextmanager
-    def _errors_of_settings(self) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            raise ConfigError(f"topics.{self.topic}.{error}") from None
 
     @contextmanager
     def _one_wait_for(self, messages: Messages | None) -> Iterator[None]:
@@ -286,59 +251,6 @@ class TopicDecoder:
     def _load(self, schema: ReaderSchema) -> tuple[Choice, Choice | None]:
         key = self._keys.load(schema.key) if self._keys and schema.key else None
         return self._values.load(schema.value), key
-
-    def _describe(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> ReaderSchema:
-        config, in_schemas = self.config, _in_schemas(value, key)
-        had = pinned.features if pinned else FeatureSet(())
-        units, features = _time_units(in_schemas, pinned), self._bind(value, key, pinned).features
-        if pinned and any(name not in had for name in features.names):
-            kept = (feature for feature in features if feature.name in had)
-            existing = {source for each in kept for source in (each.source, *origins_of(each))}
-            defaults = _defaults(value, key, features, existing)
-            defaults |= _defaults_of_keys(features, had, defaults)
-            features = with_defaults(features, defaults, had, self._fits(value, key))
-            lacking = {origin_of(each) for each in features if each.name not in had and each.default is None}
-            if config.evolve and (nullable := value.reader.with_nulls(existing, lacking)) is not value.reader:
-                return self._describe(
-                    value._replace(reader=nullable), key, replace(pinned, known_units=units)
-                )
-        selected, possible = {feature.source for feature in features}, with_keys_of(in_schemas, had)
-        excluded = frozenset(
-            each.name
-            for each in had
-            if each.source not in selected
-            and (each.source in possible or is_from_kafka(each) or is_from_steps(each))
-        )
-        key_text = TEXT_KEY if self._has_text_key else None
-        if self._keys and key:
-            key_text = SchemaText(self._keys.config.format, key.reader.text, key.inferred)
-        return ReaderSchema(
-            config.format,
-            value.reader.text,
-            value.inferred,
-            features,
-            config.envelope,
-            key_text,
-            excluded,
-            units,
-        )
-
-    def _bind(self, value: Choice, key: Choice | None, pinned: ReaderSchema | None) -> BoundSteps:
-        """Choose the features. Once a dataset evolves, the settings may name fields that are yet to come."""
-        available = self._available(value, key)
-        available = self.steps.without_displaced(available, pinned.features) if pinned else available
-        config = self.steps.input_settings(available)
-        if self.config.evolve and pinned:
-            config = without_names(config, unmatched(available, config))
-        opted_in = (
-            available if self.config.evolve else {each.source for each in (pinned.features if pinned else ())}
-        )
-        with self._errors_of_settings():
-            selected = select_features(available, config, opted_in, self._has_text_key, self.steps.used_names)
-            selected = _with_units(selected, available, _time_units(_in_schemas(value, key), pinned))
-            return self.steps.bind(
-                available, selected, has_weight=bool(pinned and WEIGHT in list(pinned.features))
-            )
 
     def _up_to_extension(self, decoder: Decoder, decoded: Decoded) -> Decoded:
         """Stop before the first message that needs an extension, or raise SchemaOutgrown if it is the first.
@@ -386,7 +298,7 @@ class TopicDecoder:
                 key = key._replace(reader=key.reader.extended(writer))
             else:
                 value = value._replace(reader=value.reader.extended(writer))
-            proposed = self._describe(value, key, self.reader)
+            proposed = self._features.describe(value, key, self.reader)
             extend(self.reader.features, proposed.features, evolves=True)
             if (proposed.value, proposed.key) == (self.reader.value, self.reader.key):
                 raise SchemaError("it has fields that cannot become features")
@@ -412,62 +324,3 @@ class TopicDecoder:
             faults[index] = fault
         no_rows, no_schemas = np.empty(0, np.int64), np.full(len(messages), SKIP)
         return Decoded(messages, Batch.blank(self.layout), no_rows, faults, [], no_schemas)
-
-
-def _in_schemas(value: Choice, key: Choice | None) -> FeatureSet:
-    features = value.reader.features
-    return FeatureSet([*features, *key_features(key.reader.features)]) if key else features
-
-
-def _time_units(available: FeatureSet, pinned: ReaderSchema | None) -> dict[str, LogicalType]:
-    """An added feature has the unit that its expression gives."""
-    units = available.time_units | (pinned.time_units if pinned else {})
-    return {source: unit for source, unit in units.items() if not source.startswith(ADDED_PREFIX)}
-
-
-def _with_units(selected: FeatureSet, available: FeatureSet, units: dict[str, LogicalType]) -> FeatureSet:
-    """A map's keys share the unit of its values. Text that an override makes a time has its own unit."""
-    return selected.with_time_units(
-        {
-            each.source: units[origin_of(each)]
-            for each in available
-            if origin_of(each) in units and each.dtype != DType.BYTES
-        }
-    )
-
-
-def _defaults_of_keys(features: FeatureSet, had: FeatureSet, by_origin: dict[str, Any]) -> dict[str, Any]:
-    """A new key is null in older rows. A new field in the value of an old key has that field's default."""
-    defaults, arrays = {}, {level.name for level in had.levels}
-    for feature in features:
-        if feature.lookup and feature.lookup.keys and feature.name not in had:
-            masks = (features[name] for name in (feature.name, *features.masks_around(feature)))
-            key_masks = {f"{name}.{key}-present" for name, key in feature.lookup.maps}
-            is_of_new_key = any(each.source in key_masks and each.name not in had for each in masks)
-            new_levels = tuple(level for level in feature.levels if level.name not in arrays)
-            null = null_default(replace(feature, levels=new_levels))
-            defaults[feature.source] = null if is_of_new_key else by_origin.get(feature.lookup.origin)
-    return defaults
-
-
-def _defaults(value: Choice, key: Choice | None, features: FeatureSet, existing: set[str]) -> dict[str, Any]:
-    """By source. Rows that were stored without a key or a header read as having none."""
-    defaults = value.reader.defaults(existing) | (key_defaults(key.reader, existing) if key else {})
-    for feature in features:
-        mask = feature if feature.is_mask else feature.mask and features[feature.mask]
-        is_own = feature.source not in value.reader.features and feature.source not in defaults
-        if is_own and mask and mask.source not in existing:
-            defaults[feature.source] = null_default(feature)
-        if _lacks_its_mask(feature, features, value.reader.features, existing):
-            defaults.pop(feature.source, None)
-    return defaults
-
-
-def _lacks_its_mask(
-    feature: Feature, selected: FeatureSet, available: FeatureSet, existing: set[str]
-) -> bool:
-    """Whether older rows could be null in it only by an `opt_in` mask that the dataset does not have."""
-    if feature.is_mask or feature.opt_in or feature.source not in available:
-        return False
-    masks = {selected[name].source for name in selected.masks_around(feature)}
-    return masks <= existing and not available.masks_around(available[feature.source]) <= masks
