@@ -10,11 +10,12 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable, Generator, Sized
+from collections.abc import Callable, Generator, Hashable, Sized
 from typing import Any, Self
 from weakref import WeakSet
 
 import tensorflow as tf
+from cachetools import LRUCache
 
 _CLOSE_SECONDS = 15  # More than any one request to a broker or a registry.
 _QUIET_SECONDS = 0.2
@@ -71,6 +72,29 @@ class GuardedGenerator:
                 self._generator.close()
             finally:
                 self._lock.release()
+
+
+class ChunkReader:
+    """Gives any chunk of a source by its index, so that tf.data need only hold, and save, the index.
+
+    `read(source, index)` yields that chunk and those after it. It stays open, so asking in order is quick.
+    """
+
+    def __init__(self, read: Callable[[Any, int], Generator[Any, None, None]], most_open: int) -> None:
+        self._read, self._lock = read, threading.Lock()
+        self._waiting: LRUCache[tuple[Hashable, int], GuardedGenerator] = LRUCache(most_open)
+
+    def get(self, source: Hashable, index: int, is_last: bool) -> Any:
+        with self._lock:
+            waiting = self._waiting.pop((source, index), None)
+        chunks = waiting or GuardedGenerator(self._read(source, index))
+        chunk = next(chunks)
+        if is_last:
+            next(chunks, None)  # It makes its last checks, and closes its files.
+        else:
+            with self._lock:
+                self._waiting[source, index + 1] = chunks
+        return chunk
 
 
 class BackgroundCollector:

@@ -1,10 +1,8 @@
 """A Reader's batches as a tf.data.Dataset. Kernels decode them, and TensorFlow only unpacks them."""
 
-import threading
 import time
 import zlib
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice
@@ -14,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.features.batch import Layout
-from headrace.frameworks.tensorflow.generators import GuardedGenerator, from_generator
+from headrace.frameworks.tensorflow.generators import ChunkReader, from_generator
 from headrace.frameworks.tensorflow.packing import Packed, Packer, unpack
 from headrace.frameworks.tensorflow.tensors import (
     Tensor,
@@ -61,15 +59,20 @@ def checkpointable_dataset(
     """
     reader = StoredReader(rows, batch_size, shard, shuffle, seed=0)
     packer = _packer(reader)
-    chunks = _Chunks(reader, packer, window_rows(rows.stored) // _CHUNKS_PER_WINDOW)
+    batches_each = max(1, window_rows(rows.stored) // _CHUNKS_PER_WINDOW // reader.batch_size)
+    count = -(-reader.batch_count() // batches_each)
+    chunks = ChunkReader(partial(_packed_chunks, reader, packer, batches_each), _OPEN_PASSES)
+
+    def get(epoch: int, index: int) -> Any:
+        return chunks.get(int(epoch), int(index), is_last=index + 1 == count)
 
     def chunks_of(random: Tensor) -> Any:
         def chunk(index: Tensor) -> Tensor:
             epoch = random % _EPOCH_NUMBERS
-            packed = tf.numpy_function(chunks.get, [epoch, index], tf.string, stateful=False)
+            packed = tf.numpy_function(get, [epoch, index], tf.string, stateful=False)
             return tf.ensure_shape(packed, [None, packer.strings_per_batch])
 
-        return tf.data.Dataset.range(chunks.count).map(no_autograph(chunk))
+        return tf.data.Dataset.range(count).map(no_autograph(chunk))
 
     passes = tf.data.Dataset.random(seed, rerandomize_each_iteration=bool(shuffle)).take(1)
     dataset = _batches_of(reader, packer, passes.flat_map(no_autograph(chunks_of)))
@@ -109,6 +112,15 @@ def unpacked(packed: Any, packer: Packer, selection: Selection, count: int | Non
     return to_model_inputs(batches, partial(unpack, packer), selection)
 
 
+def _packed_chunks(
+    reader: StoredReader, packer: Packer, batches_each: int, epoch: int, index: int
+) -> Generator[Packed, None, None]:
+    with closing(reader.read(epoch, range(index * batches_each, reader.batch_count()))) as groups:
+        packed = chain.from_iterable(packer.pack(*slices) for ready in groups for slices in ready)
+        while chunk := list(islice(packed, batches_each)):
+            yield np.stack(chunk)
+
+
 def _packer(reader: Reader) -> Packer:
     return Packer(Layout(reader.schema.features), reader.selection.names, reader.selection.encoders)
 
@@ -141,33 +153,3 @@ def refusing_other_checkpoints(dataset: Any, rows: StoredRows) -> Any:
     saved = tf.data.Dataset.from_tensors(ours).flat_map(repeated)
     endless = saved.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
     return tf.data.Dataset.zip((dataset, endless)).map(no_autograph(checked))
-
-
-class _Chunks:
-    """Gives any run of an epoch's packed batches. A few passes stay open, so asking in order is quick."""
-
-    def __init__(self, reader: StoredReader, packer: Packer, rows_each: int) -> None:
-        self._reader, self._packer = reader, packer
-        self._batches_each = max(1, rows_each // reader.batch_size)
-        self.count = -(-reader.batch_count() // self._batches_each)
-        self._open: deque[tuple[tuple[int, int], Iterator[Packed]]] = deque(maxlen=_OPEN_PASSES)
-        self._lock = threading.Lock()
-
-    def get(self, epoch: int, index: int) -> Packed:
-        epoch, index = int(epoch), int(index)
-        with self._lock:
-            if waiting := next((each for each in self._open if each[0] == (epoch, index)), None):
-                self._open.remove(waiting)
-        chunks = waiting[1] if waiting else GuardedGenerator(self._read(epoch, index))
-        chunk = next(chunks)
-        if index + 1 < self.count:
-            with self._lock:
-                self._open.append(((epoch, index + 1), chunks))
-        return chunk
-
-    def _read(self, epoch: int, index: int) -> Generator[Packed, None, None]:
-        batches = range(index * self._batches_each, self._reader.batch_count())
-        with closing(self._reader.read(epoch, batches)) as groups:
-            packed = chain.from_iterable(self._packer.pack(*slices) for ready in groups for slices in ready)
-            while chunk := list(islice(packed, self._batches_each)):
-                yield np.stack(chunk)

@@ -1,16 +1,15 @@
 """Gives the serialized records of one TFRecord shard as a tf.data.Dataset."""
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from cachetools import LRUCache
 
-from headrace.frameworks.tensorflow.generators import GuardedGenerator
+from headrace.frameworks.tensorflow.generators import ChunkReader
 from headrace.frameworks.tensorflow.tensors import Tensor, no_autograph
 from headrace.kernels.crc32c import HEADER_BYTES
 from headrace.kernels.jit import Ints
@@ -40,7 +39,7 @@ class ShardFiles:
         record_bytes = 1 + sum(each.size for each in shards) // max(1, sum(each.count for each in shards))
         self._chunk_records = max(1, min(_CHUNK_RECORDS, _CHUNK_BYTES // record_bytes))
         self._opener = ShardOpener(stored.files)
-        self._open: LRUCache[tuple[str, int], Iterator[_Chunk]] = LRUCache(_OPEN_SHARDS)
+        self._chunks = ChunkReader(self._read_chunks, _OPEN_SHARDS)
         self._lock = threading.Lock()
 
     def name(self, shard: Shard) -> str:
@@ -109,18 +108,14 @@ class ShardFiles:
         check_size(path, size, shard)
         return True
 
-    def _chunk(self, name: bytes, first: int) -> _Chunk:
-        shard, first = self._by_path[name.decode()], int(first)
+    def _chunk(self, name: bytes, first: int) -> Any:
+        path, first = name.decode(), int(first)
+        is_last = first + self._chunk_records >= self._by_path[path].count
         with self._lock:
-            chunks = self._open.pop((shard.path, first), None) or GuardedGenerator(self._chunks(shard, first))
-            chunk = next(chunks)
-            if first + self._chunk_records < shard.count:
-                self._open[shard.path, first + self._chunk_records] = chunks
-            else:
-                next(chunks, None)  # It checks the count, and closes the file.
-        return chunk
+            return self._chunks.get(path, first // self._chunk_records, is_last)
 
-    def _chunks(self, shard: Shard, first: int) -> Generator[_Chunk, None, None]:
+    def _read_chunks(self, path: str, index: int) -> Generator[_Chunk, None, None]:
+        shard, first = self._by_path[path], index * self._chunk_records
         held, count = list[Block](), 0
         with closing(self._opener.records(shard, self._stored.compression, first)) as blocks:
             for rest in blocks:
