@@ -51,6 +51,7 @@ class Changer:
         self.problems: dict[str, str] = {}
         """By path, the files that could not be read. Plans leave them out."""
         self._number, self._totals, self._dataset_id = 0, Totals(), ""
+        self._view: Dataset | None = None
 
     def run(self, work: Callable[[Dataset], object]) -> None:
         """`work` plans and makes changes. It starts again from a new view whenever another comes first."""
@@ -94,7 +95,8 @@ class Changer:
 
     def view(self) -> Dataset:
         """The next change follows it. Its newest change is finished, as each must be before the next."""
-        self.follow(view := _PublishingDataset(self.store))
+        self._view = view = self._view.later() if self._view else _PublishingDataset(self.store)
+        self.follow(view)
         if view.change and not self._log.is_finished(view.change):
             self._finish(self._log.change(view.change))
         return view
