@@ -208,3 +208,13 @@ def test_arrays_too_deep_for_parquet_are_refused_by_name(broker, topic, tmp_path
         trips.ingest(**PARQUET)
     trips.settings["features"] = {"exclude": ["deeper"]}
     assert pq.read_table(trips.ingest(**PARQUET).path / "data").to_pylist() == [{"allowed": [[]]}]
+
+
+def test_a_schema_with_no_features_is_refused_with_a_remedy_that_works(broker, topic, tmp_path):
+    trips = Trips(broker, topic, tmp_path)
+    trips.use_schema(record("R", nothing="null"), features={})
+    trips.send([0], lambda _: {"nothing": None})
+    with pytest.raises(ConfigError, match=r"Parquet needs a column.*metadata: \[timestamp\]"):
+        trips.ingest(**PARQUET)
+    trips.settings["features"] = {"metadata": ["timestamp"]}
+    assert pq.read_table(trips.ingest(**PARQUET).path / "data").shape == (1, 1)
