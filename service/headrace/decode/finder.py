@@ -108,7 +108,7 @@ def retry_pending(attempt: Callable[[], _Result]) -> _Result:
             sleep(_RETRY_SECONDS)
 
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _Found = TypeVar("_Found")
 
@@ -251,7 +251,7 @@ class SchemaFinder:
         for warning in warnings:
             if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
                 self.warnings.append(warning)
-                log.warning("%s: %s", self._topic, warning)
+                logger.warning("%s: %s", self._topic, warning)
 
 
 def label(key: WriterKey) -> str:

@@ -15,7 +15,7 @@ from headrace.errors import Fault, IncompatibleSchema, Reason, SchemaError
 from headrace.features.batch import Layout
 from headrace.text import printable
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _CACHE_BYTES = 32 * 2**20
 _LEAST_ENTRY_BYTES = 32 * 2**10
@@ -98,7 +98,7 @@ class WriterSchemas:
         if new := [name for name in plan.dropped_fields if name not in self._logged_fields]:
             self._logged_fields.update(dict.fromkeys(new))
             config = self._origin.config
-            log.warning(
+            logger.warning(
                 "%s: %sthe %s lacks these written fields, so they are dropped: %s",
                 self._origin.topic,
                 "" if config.evolve else "`evolve` is off, and ",

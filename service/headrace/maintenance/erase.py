@@ -16,9 +16,10 @@ from headrace.errors import ConfigError, Conflict, HeadraceError
 from headrace.features.feature import DType, Feature
 from headrace.features.select import is_from_steps
 from headrace.kernels.jit import Ints
+from headrace.kernels.words import Flags
 from headrace.maintenance.commit import Changer
 from headrace.maintenance.pending import PendingChange, by_file, in_changes
-from headrace.maintenance.rewrite import Flags, ShardRewriter, rewrite_dead_letters
+from headrace.maintenance.rewrite import ShardRewriter, rewrite_dead_letters
 from headrace.maintenance.values import RowMatcher, Values, is_searchable
 from headrace.shards.dataset import Dataset, read_history
 from headrace.shards.log import paths

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from headrace.features.row_time import own_times_ms, time_span
 from headrace.features.statistics.accumulator import Accumulator
 from headrace.kernels.jit import Ints
+from headrace.kernels.words import Flags
 from headrace.maintenance.commit import Changer
 from headrace.maintenance.pending import PendingChange
 from headrace.messages import NO_TIMESTAMP
@@ -24,8 +24,6 @@ from headrace.shards.row_times import RowTimes
 from headrace.shards.tfrecord.scan import Block
 from headrace.shards.writer.dataset import shard_format
 from headrace.shards.writer.files import StagedFile
-
-Flags = NDArray[np.bool_]
 
 _APPEND_BYTES = 2**19
 

@@ -21,7 +21,7 @@ from headrace.monitor.exit import ExitNotice
 from headrace.monitor.monitor import Monitor
 from headrace.monitor.page import CONTENT_POLICY, PAGE
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _CLIENT_TIMEOUT_SECONDS = 10
 _SHUTDOWN_CHECK_SECONDS = 0.1
@@ -44,7 +44,7 @@ def serve(monitor: Monitor, config: HttpConfig) -> Iterator[str]:
         Thread(target=server.serve_forever, args=[_SHUTDOWN_CHECK_SECONDS], name="http", daemon=True).start()
         failure = None
         try:
-            log.info("Status page at %s", server.url)
+            logger.info("Status page at %s", server.url)
             yield server.url
         except Exception as error:
             failure = error
@@ -75,7 +75,7 @@ class _Server(ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), ConnectionError):
-            log.exception("Could not answer an HTTP request")
+            logger.exception("Could not answer an HTTP request")
 
 
 class _Response(NamedTuple):

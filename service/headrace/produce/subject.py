@@ -15,7 +15,7 @@ from headrace.decode.format import SchemaSource
 from headrace.decode.registry import Registry, subject_of
 from headrace.errors import AccessDenied, ConfigError, HeadraceError, SchemaError, SchemaPending
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
@@ -54,7 +54,9 @@ class Subject:
     def _latest(self) -> Version | None:
         latest = self._retry(partial(self._registry.latest, self.name, self._config.format))
         if latest and latest.source.warnings:
-            log.warning("warning: %s has encryption or migration rules, and `produce` runs none", self.name)
+            logger.warning(
+                "warning: %s has encryption or migration rules, and `produce` runs none", self.name
+            )
         return latest
 
     def _id_of(self, source: SchemaSource, schema_type: str) -> int:

@@ -15,6 +15,7 @@ import msgspec
 from headrace.errors import ConfigError, DamagedFile, HeadraceError, NoDataset
 from headrace.features.defaults import FeatureHistory, Upgrade
 from headrace.features.feature import FeatureSet, ReaderSchema
+from headrace.features.row_time import MS_PER_SECOND
 from headrace.features.statistics.summary import Statistics
 from headrace.shards.files import DatasetFiles, F, check_count
 from headrace.shards.log import paths
@@ -33,7 +34,6 @@ TimeRange = tuple[datetime | None, datetime | None]
 
 _PARTITIONS_AT_ONCE = 8
 _FOLDERS_TO_SUGGEST = 20
-_MS_PER_SECOND = 1000
 
 
 @dataclass(frozen=True)
@@ -314,4 +314,4 @@ def _overlapping(shards: list[Shard], between: TimeRange) -> list[Shard]:
 def _milliseconds(moment: datetime | None, default: float) -> float:
     if moment is None:
         return default
-    return round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * _MS_PER_SECOND)
+    return round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * MS_PER_SECOND)

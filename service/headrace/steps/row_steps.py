@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from headrace.config import FeaturesConfig, RowSettings, SampleConfig
 from headrace.errors import ConfigError, Fault, Reason, SchemaError
@@ -25,13 +24,13 @@ from headrace.features.select import (
     without_names,
 )
 from headrace.features.splits import HashShares
+from headrace.kernels.words import Flags
 from headrace.text import printable
 
 if TYPE_CHECKING:  # DuckDB and pyarrow are loaded only where there is an expression.
     from headrace.steps.expression import Expression
     from headrace.steps.query import Results, RowQuery
 
-Flags = NDArray[np.bool_]
 
 DROP_CAUSES = "where", "sample", "unlabelled", "expired", "erased"
 """The names under which dropped rows are counted.

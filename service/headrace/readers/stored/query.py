@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from headrace.errors import ConfigError, HeadraceError
+from headrace.features.row_time import MS_PER_SECOND
 from headrace.readers import versioned
 from headrace.readers.options import Worker, as_datetime
 from headrace.readers.stored.topic_end import TopicEnd
@@ -24,7 +25,6 @@ StoreOptions = Mapping[str, str] | None
 
 _KIND, _VERSION = "snapshot", 1
 _ALL_ROWS = -1
-_MS_PER_SECOND = 1000
 _LAST_MS = 2**63 - 1
 
 logger = logging.getLogger(__name__)
@@ -211,4 +211,4 @@ def slices_for_rows(
 
 
 def _milliseconds(time: datetime) -> int:
-    return round(time.timestamp() * _MS_PER_SECOND)
+    return round(time.timestamp() * MS_PER_SECOND)
