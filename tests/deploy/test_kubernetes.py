@@ -122,9 +122,9 @@ def test_the_config_loads_and_agrees_with_the_pod(name, tmp_path, monkeypatch):
         spec["containers"][0]["ports"][0]["containerPort"],
     )
     assert spec["terminationGracePeriodSeconds"] >= config.shutdown_timeout_seconds + 10
+    assert config.output.spool_dir == mounts["spool"]
     if name == "s3":
         assert config.output.options["secret_access_key"] == "my-s3-secret-access-key"
-        assert config.output.spool_dir == mounts["spool"]
         open_store(config.output.path, config.output.options)  # It checks the options, and sends nothing.
     else:
         assert config.output.path == str(mounts["datasets"])

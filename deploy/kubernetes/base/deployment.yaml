@@ -25,6 +25,8 @@ spec:
         - name: headrace
           image: registry.example.com/headrace:0.2.0
           args: [run, /etc/headrace/config/headrace.yaml]
+          env:
+            - {name: HEADRACE_OUTPUT__SPOOL_DIR, value: /var/spool/headrace}
           ports:
             - {name: http, containerPort: 9464}
           startupProbe:
@@ -52,6 +54,7 @@ spec:
             - {name: config, mountPath: /etc/headrace/config, readOnly: true}
             - {name: secrets, mountPath: /etc/headrace/secrets, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: spool, mountPath: /var/spool/headrace}
       volumes:
         - name: config
           configMap: {name: headrace}
@@ -59,3 +62,6 @@ spec:
           secret: {secretName: headrace, defaultMode: 0440}
         - name: tmp
           emptyDir: {sizeLimit: 256Mi}
+        # For joins' temporary files. With a bucket, each partition also keeps two ranges of output.roll.size here.
+        - name: spool
+          emptyDir: {sizeLimit: 8Gi}

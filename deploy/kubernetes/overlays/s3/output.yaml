@@ -9,16 +9,9 @@ spec:
         - name: headrace
           env:
             - {name: HEADRACE_OUTPUT__PATH, value: "s3://example-bucket/datasets"}
-            - {name: HEADRACE_OUTPUT__SPOOL_DIR, value: /var/spool/headrace}
             - {name: HEADRACE_OUTPUT__OPTIONS__REGION, value: us-east-1}
             # Leave these two out where the pod has a role of its own.
             - name: HEADRACE_OUTPUT__OPTIONS__ACCESS_KEY_ID__FILE
               value: /etc/headrace/secrets/s3-access-key-id
             - name: HEADRACE_OUTPUT__OPTIONS__SECRET_ACCESS_KEY__FILE
               value: /etc/headrace/secrets/s3-secret-access-key
-          volumeMounts:
-            - {name: spool, mountPath: /var/spool/headrace}
-      volumes:
-        # For each partition, one range being filled and one being uploaded, of up to output.roll.size.
-        - name: spool
-          emptyDir: {sizeLimit: 8Gi}
