@@ -16,6 +16,7 @@ output:
   format: tfrecord # or parquet
   # compression: gzip # tfrecord: none | gzip | zlib. parquet: snappy | zstd | none
   roll: {size: 128MiB, age: 5m} # a shard closes at whichever comes first
+  # compact: true # merge small shards, towards roll.size
 
 http: {host: 127.0.0.1, port: 9464} # the status page, /metrics, /healthz and /readyz
 
@@ -35,6 +36,7 @@ topics:
         engine.oil_kpa: {fill: -1} # what a null becomes
     splits: {by: vehicle, fractions: {train: 0.9, eval: 0.1}}
     folders: day # none | day | hour
+    # retain: 30d # remove older rows; the default is to keep them for ever
     # time: time # the feature with each row's time; the default is Kafka's
     # where: speed_kph > 0 # SQL; docs/row-steps.md also has `sample` and `features.add`
 

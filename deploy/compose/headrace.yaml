@@ -7,6 +7,7 @@ schema_registry:
 output:
   path: /data
   roll: {age: 30s} # Short, so that there is soon something to look at.
+  compact: true # Or such short rolls would leave some 35,000 shards a day.
 http:
   host: 0.0.0.0
 shutdown_timeout: 20s

@@ -9,7 +9,7 @@ tests:
       - {series: 'up{job="headrace", instance="a"}', values: 1 0x10}
       - {series: 'up{job="headrace", instance="b"}', values: 1x6 0 0 0 0}
     promql_expr_test:
-      - expr: &firing count by (alertname, instance, topic, join) (ALERTS{alertstate="firing"})
+      - expr: &firing count by (alertname, instance, topic, join, dataset) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{alertname="HeadraceDown", instance="a"}', value: 1}]
 
@@ -155,3 +155,25 @@ tests:
       - expr: *firing
         eval_time: 8m
         exp_samples: [{labels: '{alertname="HeadraceJoinStalled", join="stalled"}', value: 1}]
+
+  - name: maintenance that keeps failing, but not a pass that works when it is tried again
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'headrace_maintenance_failing{dataset="failing"}', values: 0 1x20}
+      - {series: 'headrace_maintenance_failing{dataset="retried"}', values: 0 1x3 0 1x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 18m
+        exp_samples: [{labels: '{alertname="HeadraceMaintenanceFailing", dataset="failing"}', value: 1}]
+
+  - name: a file that maintenance cannot read
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'headrace_maintenance_unreadable_files{dataset="damaged"}', values: 0 2x4}
+      - {series: 'headrace_maintenance_unreadable_files{dataset="sound"}', values: 0x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{labels: '{alertname="HeadraceUnreadableFiles", dataset="damaged"}', value: 1}]

@@ -88,6 +88,26 @@ groups:
             lags, perhaps on another replica, or a producer has left a transaction open there.
             No row gets a wrong label meanwhile, and the join goes on by itself afterwards.
 
+      # A failed pass is tried again within a minute.
+      - alert: HeadraceMaintenanceFailing
+        expr: headrace_maintenance_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot compact or expire {{ $labels.dataset }}."
+          runbook: |
+            The log gives the cause, after "could not be maintained". Check that the credentials allow deletes,
+            and run `headrace verify DATASET`. Ingestion goes on, but rows outlive `retain` meanwhile.
+
+      - alert: HeadraceUnreadableFiles
+        expr: headrace_maintenance_unreadable_files > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Maintenance found damaged or missing files in {{ $labels.dataset }}.
+          runbook: |
+            The log names each one, after "left as it is", and `headrace verify DATASET` checks the rest.
+            Restore the files from a backup. The alert clears at the next pass.
+
       # A store that lists but will not write flips the gauge back and forth, hence the counter beside it.
       - alert: HeadraceStoreFailing
         expr: |

@@ -11,12 +11,13 @@ import pytest
 import yaml
 
 from headrace.errors import DamagedFile
+from headrace.features.row_time import DAY_MS
 from headrace.features.statistics import recent
 from headrace.joins.step import StepWriter
 from headrace.monitor import monitor
 from tests.deploy.prometheus import CONFIG_FOLDER, prometheus
-from tests.ingest.rig import Rig, encode
-from tests.joins.shop import LONG_AGO_MS, Shop, click, impression
+from tests.ingest.rig import Rig, encode, events
+from tests.joins.shop import LONG_AGO_MS, Shop, click, impression, now_ms
 from tests.monitor.scene import get
 from tests.needs import ROOT, program
 from tests.servers.process import free_port, wait_until
@@ -173,6 +174,27 @@ class Story:
             shop.send_rows("impressions", [impression(5), impression(6, at=-LONG_AGO_MS)])
             self.prometheus.wait_for(ALERTS["JoinStopped"])
 
+    def it_returns_to_maintain_a_dataset(self):
+        (folder := self.rig.folder / "kept").mkdir()
+        rig = Rig(self.rig.broker, f"kept-{self.rig.topic}", folder)
+        rig.broker.create_topic(rig.topic, 1)
+        rig.use_consumer_protocol()
+        rig.settings["http"] = {"port": urlsplit(self.running.service.url).port}
+        rig.output["roll"] = {"records": 2}
+        rig.send(events(range(2)), timestamp=now_ms() - 2 * DAY_MS)
+        rig.send(events(range(2, 8)))
+        rig.run_to_end()
+        max(rig.shards()).write_bytes(b"damaged")
+        rig.output["compact"], rig.topic_settings["retain"] = True, "1d"
+        with rig.running():
+            self.prometheus.wait_for(ALERTS["UnreadableFiles"])
+            self.prometheus.wait_for("headrace_maintenance_expired_records_total == 2")
+            self.prometheus.wait_for("headrace_maintenance_merged_shards_total == 2")
+            assert "MaintenanceFailing" not in self.firing()
+            (rig.path / "_summaries/changes/9999999999.json").write_text("{")
+            rig.clock.advance(3600)
+            self.prometheus.wait_for(ALERTS["MaintenanceFailing"])
+
     def it_returns_with_a_topic_that_is_missing(self):
         self.rig.settings["http"] = {"port": urlsplit(self.running.service.url).port}
         self.rig.settings["topics"]["missing"] = {}
@@ -207,6 +229,7 @@ def test_every_metric_panel_and_alert_shows_what_happens_to_a_real_service(story
     story.a_second_replica_takes_a_partition()
     story.it_stops()
     story.it_returns_with_a_join(monkeypatch)
+    story.it_returns_to_maintain_a_dataset()
     story.it_returns_with_a_topic_that_is_missing()
 
     history = story.prometheus.history

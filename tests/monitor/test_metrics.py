@@ -22,6 +22,7 @@ def busy():
     """Every metric has a series."""
     scene = Scene(**JOINED)
     scene.monitor.joins["ctr"].progress(JoinProgress(label_dead_letters={"clicks": 0}))
+    scene.monitor.maintaining(["cars"])
     scene.topic.adopted(SPEED, 1)
     scene.topic.decoded(decoded(2, {"speed-present": [True, False], "speed": [4, 0]}))
     scene.topic.progress(0, Progress(5, 3, 9, 2, scene.now))
@@ -79,6 +80,14 @@ def test_a_partitions_series_go_when_it_does(scene):
     scene.topic.released(3)
     assert values() == [None] * 4
     assert scene.metric("assigned_partitions", topic="cars") == 0
+
+
+def test_a_failure_of_maintenance_goes_when_another_replica_takes_the_dataset(scene):
+    scene.monitor.maintaining(["cars"])["cars"].is_failing = True
+    scene.monitor.maintaining(["cars", "vans"])
+    assert [scene.metric("maintenance_failing", dataset=each) for each in ("cars", "vans")] == [1, 0]
+    scene.monitor.maintaining(["vans"])
+    assert scene.metric("maintenance_failing", dataset="cars") is None
 
 
 def test_a_stale_end_offset_gives_no_negative_lag():

@@ -128,7 +128,7 @@ class Service:
         from headrace.maintenance.runner import MaintenanceRunner
 
         cluster = Cluster(self._config.kafka, timeout_seconds=_BROKER_TIMEOUT_SECONDS)
-        maintenance = MaintenanceRunner(self._config, cluster, self._stopping, self._clock)
+        maintenance = MaintenanceRunner(self._config, cluster, self.monitor, self._stopping, self._clock)
         cleanup.callback(lambda: self._wait_for_broker(maintenance.close()))
         maintenance.start()
         return maintenance

@@ -52,6 +52,12 @@ _JOIN_METRICS = (
     ("join_committed_records_total", "committed_records", "Records in the join's committed shards."),
     ("join_stopped", "is_stopped", "1 once the join has stopped. The topics go on."),
 )
+_MAINTENANCE_METRICS = (
+    ("maintenance_merged_shards_total", "merged_shards", "Small shards that were merged into larger ones."),
+    ("maintenance_expired_records_total", "expired_records", "Records removed for being past `retain`."),
+    ("maintenance_failing", "is_failing", "1 from a failed pass until one works."),
+    ("maintenance_unreadable_files", "unreadable_files", "Files that the last pass could not read."),
+)
 _SERVICE_METRICS = (
     ("last_poll_timestamp_seconds", "last_turn_at", "When the consumer loop last turned."),
     ("paused", "paused", "1 while reading is paused for an outage."),
@@ -104,6 +110,7 @@ class _StateCollector(Collector):
         yield from self._partitions()
         yield from self._joins()
         yield from self._join_counts()
+        yield from self._maintenance()
         yield from self._features()
 
     def _service(self) -> Iterator[Metric]:
@@ -173,6 +180,12 @@ class _StateCollector(Collector):
             for name, count in join.progress.label_dead_letters.items()
         }
         yield _family("join_label_dead_letters", "In a label's whole dataset.", ["join", "input"], letters)
+
+    def _maintenance(self) -> Iterator[Metric]:
+        datasets = self._state.maintenance.items()
+        for name, attribute, help_text in _MAINTENANCE_METRICS:
+            values = {(key,): getattr(each, attribute) for key, each in datasets}
+            yield _family(name, help_text, ["dataset"], values)
 
     def _features(self) -> Iterator[Metric]:
         null_ratios: dict[tuple[str, str], float] = {}

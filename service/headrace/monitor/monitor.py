@@ -26,6 +26,7 @@ from headrace.monitor.state import (
     JoinProgress,
     JoinState,
     LatestBad,
+    MaintenanceState,
     OpenOutage,
     Progress,
     Rebalance,
@@ -231,6 +232,12 @@ class Monitor:
         del self.topics[name]
         self._state.remove_topic(name)
         self._metrics.remove_topic(name)
+
+    def maintaining(self, datasets: Iterable[str]) -> dict[str, MaintenanceState]:
+        """Return their states. The others are dropped, or a failure would outlast the move of a partition."""
+        earlier = self._state.maintenance
+        self._state.maintenance = {name: earlier.get(name) or MaintenanceState() for name in datasets}
+        return self._state.maintenance
 
     def turn(self) -> None:
         state = self._state

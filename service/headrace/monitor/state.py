@@ -230,6 +230,16 @@ class JoinState(DatasetState):
 
 
 @dataclass
+class MaintenanceState:
+    """What `retain` and `output.compact` have done to one dataset."""
+
+    merged_shards: int = 0
+    expired_records: int = 0
+    is_failing: bool = False
+    unreadable_files: int = 0
+
+
+@dataclass
 class ServiceState:
     topics: dict[str, TopicState]
     """It is replaced and never changed, so it needs no copy."""
@@ -237,6 +247,8 @@ class ServiceState:
     last_turn_at: float
     joins: dict[str, JoinState] = field(default_factory=dict)
     """Only the joins' thread writes these."""
+    maintenance: dict[str, MaintenanceState] = field(default_factory=dict)
+    """By dataset, those that this replica maintains. Only that thread writes these, and replaces the dict."""
     phase: Literal["starting", "running", "stopping"] = "starting"
     paused: bool = False
     pauses: int = 0
