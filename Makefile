@@ -5,9 +5,10 @@ TORCH := .cache/torch
 LOWEST := .cache/lowest
 UPGRADE ?= --upgrade
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate $(UPGRADE)
-LOWEST_TESTS ?= $(addprefix tests/, decode/avro decode/example decode/json decode/protobuf \
+LOWEST_TESTS ?= $(addprefix tests/, decode/avro decode/envelope decode/example decode/json decode/protobuf \
 	decode/test_framings.py decode/test_glue.py decode/test_registry.py \
 	check cli config delivery/test_command.py delivery/test_other_clouds.py features kafka \
+	drift init joins maintenance readers/test_arrow.py readers/test_vocabulary.py shards/parquet steps \
 	monitor/test_metrics.py produce released shards/test_credentials.py shards/test_store_answers.py \
 	shards/test_stores.py training/test_kafka_dataset.py training/test_resume.py training/test_shard_dataset.py)
 
