@@ -25,6 +25,7 @@ NAMES = [
     "joins",
     "vocabulary",
     "changes",
+    "first_use",
 ]
 
 
