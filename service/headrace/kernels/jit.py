@@ -7,18 +7,20 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from headrace.kernels.compiler import HelperCompiler, HelperDispatcher, KernelCompiler
+
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Reference counting of array arguments would dominate small helpers, so kernels allocate nothing.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
     """An entry point from Python. It releases the GIL and is cached on disk."""
-    return cast(_Function, njit(cache=True, **_OPTIONS)(function))
+    return cast(_Function, njit(cache=True, pipeline_class=KernelCompiler, **_OPTIONS)(function))
 
 
 def gil_kernel(function: _Function) -> _Function:
@@ -28,8 +30,8 @@ def gil_kernel(function: _Function) -> _Function:
 
 def helper(function: _Function) -> _Function:
     """A function that is inlined into kernels, and cannot be called from Python."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, njit(**options, **_OPTIONS)(function))
+    options = {"nopython": True, "forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+    return cast(_Function, HelperDispatcher(function, targetoptions=options, pipeline_class=HelperCompiler))
 
 
 def as_bytes(buffer: bytes | bytearray | memoryview | Bytes) -> Bytes:
