@@ -19,6 +19,8 @@ def kernel_cache_folder():
 
 os.environ["NUMBA_CACHE_DIR"] = str(kernel_cache_folder())
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# Or what a test captures would depend on whether an earlier one had filled the cache.
+logging.getLogger("headrace.kernels.compiler").disabled = True
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 
-from tests.cli.desk import HEADRACE
+from tests.cli.desk import HEADRACE, without_notice
 from tests.docs import examples
 
 PROGRAMS = {"headrace": HEADRACE, "python": sys.executable}
@@ -37,7 +37,8 @@ def run(command):
         [PROGRAMS[program], *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
     assert done.returncode == 0, done.stdout
-    return "".join(f"{line.rstrip()}\n" for line in done.stdout.splitlines() if BROKER_WARMING_UP not in line)
+    lines = without_notice(done.stdout).splitlines()
+    return "".join(f"{line.rstrip()}\n" for line in lines if BROKER_WARMING_UP not in line)
 
 
 def matches(shown, printed):

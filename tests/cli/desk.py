@@ -18,6 +18,12 @@ from headrace.config import load_config
 from headrace.ingest.service import Service
 
 HEADRACE = Path(sys.executable).with_name("headrace")
+NOTICE = "Compiling kernels for this machine. Later runs load them from a cache."
+
+
+def without_notice(printed):
+    """What a process would have printed if the tests' cache had held all its kernels."""
+    return "".join(line for line in printed.splitlines(keepends=True) if NOTICE not in line)
 
 
 class Outcome(NamedTuple):

@@ -10,7 +10,7 @@ from urllib.request import urlopen
 import pytest
 
 from headrace.shards.dataset import Dataset
-from tests.cli.desk import HEADRACE, Desk, headrace
+from tests.cli.desk import HEADRACE, Desk, headrace, without_notice
 from tests.servers.process import wait_until
 
 WITHOUT_TENSORFLOW = (
@@ -20,7 +20,7 @@ WITHOUT_TENSORFLOW = (
 
 def output_of(command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, without_notice(done.stderr)) == (0, "")
     return done.stdout
 
 

@@ -15,6 +15,7 @@ from headrace.cli import main
 from headrace.shards.dataset import Dataset
 from headrace.shards.stores.local import LocalStore
 from headrace.shards.verify import verify
+from tests.cli.desk import without_notice
 from tests.shards.faults import ObjectLike, Stepped, consume, new_store
 from tests.shards.writing import FACTS, TOPIC, decoded, edit, pinned_writer, write
 
@@ -201,5 +202,5 @@ def test_the_installed_command_reads_s3_with_settings_from_the_environment(s3):
     environment |= {f"AWS_{key.upper()}": value for key, value in s3.options.items()}
     arguments = [Path(sys.executable).with_name("headrace"), "verify", f"{url}/{TOPIC}"]
     done = subprocess.run(arguments, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, without_notice(done.stderr)) == (0, "")
     assert "5 records in 1 shard" in done.stdout

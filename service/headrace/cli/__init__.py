@@ -7,6 +7,7 @@ import typer
 
 from headrace.cli.commands import check, demo, drift, exit_code, init, inspect, produce, run, verify
 from headrace.cli.maintenance import compact, erase, replay
+from headrace.cli.notice import announcing_compiles
 from headrace.errors import HeadraceError
 from headrace.text import printable
 
@@ -30,11 +31,14 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version)
     ] = False,
 ) -> None:
     """Turn Kafka topics into training data."""
+    if context.invoked_subcommand != run.__name__:  # The service says it in its log, in the log's format.
+        context.with_resource(announcing_compiles())
 
 
 def main() -> None:

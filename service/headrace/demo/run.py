@@ -95,7 +95,7 @@ class _Demo:
     def ingest_once(self) -> None:
         sent = feed(self._config, telemetry.MESSAGES, threading.Event())
         self._echo(f"Sent {counted(sent, 'Avro message')} to an embedded broker, a few of them cut short.")
-        self._echo(f"Ingesting into {self._dataset}. A first run also compiles the kernels.")
+        self._echo(f"Ingesting into {self._dataset}.")
         Service(self._config, until_end=True).run()
         self._show_summary()
 

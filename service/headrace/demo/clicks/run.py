@@ -43,7 +43,7 @@ def run_clicks_demo(output: Path, echo: Callable[[str], None]) -> None:
             broker.create_topic(topic, partitions)
         sent = ", ".join(f"{count:,} to {topic}" for topic, count in _send(config).items())
         echo(f"Sent a week of messages to an embedded broker: {sent}.")
-        echo(f"Ingesting and joining them in {folder}. A first run also compiles the kernels.")
+        echo(f"Ingesting and joining them in {folder}.")
         Service(config, until_end=True).run()
     records = sum(shard.count for shard in Dataset(folder / _JOINED).shards())
     echo(f"Wrote {counted(records, 'joined record')} to {folder / _JOINED}.")
