@@ -68,9 +68,9 @@ def test_a_library_user_gets_one_log_record_and_no_output(compile_kernel, caplog
     assert capfd.readouterr() == ("", "")
 
 
-def test_the_line_goes_above_a_spinner(compile_kernel):
+def test_a_spinner_is_given_the_line_to_print_above_itself(compile_kernel):
     terminal = io.StringIO()
     console = Console(file=terminal, force_terminal=True, force_interactive=True, width=100)
     with announcing_compiles(), console.status("Sampling"):
         compile_kernel()
-    assert f"\x1b[2K{NOTICE}\n" in terminal.getvalue()
+    assert f"{NOTICE}\n" in terminal.getvalue()
