@@ -12,7 +12,7 @@ from tests.needs import ROOT
 IMAGE = ROOT / "deploy/image"
 
 
-def test_the_build_reaches_every_kernel_that_a_command_can_use():
+def test_the_build_reaches_every_kernel_that_can_run_in_the_image():
     result = subprocess.run([sys.executable, IMAGE / "compile_kernels.py"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
