@@ -6,7 +6,7 @@ process are not affected.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any
 
@@ -23,14 +23,15 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         _announce()
-        _prepare(self.state, _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__))
+        _cache_lookups(self.state)
         return super().compile_extra(function)
 
 
 class HelperCompiler(Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.flags.no_compile = True
-        _prepare(self.state, _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__))
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        _cache_lookups(self.state)
         return super().compile_extra(function)._replace(entry_point=_entry_point(function))
 
 
@@ -49,8 +50,7 @@ def _announce() -> None:
     _log.info("Compiling kernels for this machine. Later runs load them from a cache.")
 
 
-def _prepare(state: Any, library: JITCodeLibrary) -> None:
-    state.library = library
+def _cache_lookups(state: Any) -> None:
     state.flags = _FixedFlags(state.flags)
     state.typingctx = _OperatorCache(state.typingctx)
 
@@ -69,11 +69,11 @@ class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
 
     def __init__(self, codegen: Any, name: str) -> None:
         super().__init__(codegen, name)
-        self.callees: list[_HelperLibrary] = []
+        self._callees: list[_HelperLibrary] = []
 
     def add_linking_library(self, library: JITCodeLibrary) -> None:
         if isinstance(library, _HelperLibrary):
-            self.callees.append(library)
+            self._callees.append(library)
         else:
             super().add_linking_library(library)
 
@@ -83,21 +83,18 @@ class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
     def _finalize_final_module(self) -> None:
         self._finalized = True
 
+    def _get_module_for_linking(self) -> Any:
+        """With all that it calls. Only a kernel asks, so the helpers between do not each hold a copy."""
+        module = super()._get_module_for_linking().clone()
+        for callee in self._descendants():
+            module.link_in(JITCodeLibrary._get_module_for_linking(callee), preserve=True)
+        return module
 
-class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
-    """Links each helper once, however many others call it."""
-
-    def __init__(self, codegen: Any, name: str) -> None:
-        super().__init__(codegen, name)
-        self.enable_object_caching()
-
-    def add_linking_library(self, library: JITCodeLibrary) -> None:
-        # The linker drops a function that nothing calls yet, so callees come after their last caller.
-        if library in self._linking_libraries:
-            self._linking_libraries.remove(library)
-        super().add_linking_library(library)
-        for callee in dict.fromkeys(library.callees) if isinstance(library, _HelperLibrary) else ():
-            self.add_linking_library(callee)
+    def _descendants(self) -> Iterator["_HelperLibrary"]:
+        """Each after its caller, since the linker drops a function that nothing calls yet."""
+        for callee in dict.fromkeys(self._callees):
+            yield callee
+            yield from callee._descendants()
 
 
 class _FixedFlags(Flags):  # type: ignore[misc]
