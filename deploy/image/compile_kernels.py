@@ -178,7 +178,7 @@ def uncompiled_kernels() -> Iterator[str]:
     for path in sorted(package.rglob("*.py")):
         module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
         if not module.startswith(NEEDS_TENSORFLOW):
-            for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text("utf-8"), re.MULTILINE):
+            for name in re.findall(r"^@(?:gil_)?kernel\ndef (\w+)", path.read_text("utf-8"), re.MULTILINE):
                 if not getattr(import_module(module), name).signatures:
                     yield f"{module}.{name}"
 

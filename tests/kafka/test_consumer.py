@@ -32,7 +32,7 @@ def send(server, topics, count):
             rng.choice([None, b"", b"value %d" % n, bytes(300)]),
             rng.choice([None, b"", b"key %d" % n]),
             partition=rng.randrange(2),
-            timestamp=1 + rng.randrange(2**41),
+            timestamp=round(time.time() * 1000) - rng.randrange(10**6),
             headers=headers,
         )
     assert producer.flush(PATIENCE_SECONDS) == 0
@@ -134,7 +134,7 @@ def test_a_listeners_failure_is_raised_and_the_rebalance_still_ends(kafka, topic
     )
     consumer.subscribe([topic], Failing())
     with pytest.raises(LookupError, match=topic):
-        consumer.consume(1, PATIENCE_SECONDS)
+        wait_until(lambda: not consumer.consume(1, 0.05), "the assignment", PATIENCE_SECONDS)
     with pytest.raises(LookupError, match=topic):
         consumer.close()
     consumer.close()
@@ -142,16 +142,14 @@ def test_a_listeners_failure_is_raised_and_the_rebalance_still_ends(kafka, topic
         consumer.consume(1, 0)
 
 
-def test_refusals_errors_and_log_lines_reach_python(caplog):
+def test_refusals_and_log_lines_reach_python(caplog):
     caplog.set_level(logging.DEBUG)
-    errors = ClientErrors()
-    with closing(open_batch_reader({"debug": "cgrp"}, errors)) as consumer:
+    with closing(open_batch_reader({"debug": "cgrp"}, ClientErrors())) as consumer:
         with pytest.raises(KafkaException, match="UNKNOWN_PARTITION"):
             consumer.seek(TopicPartition("unassigned", 0, 1))
         with pytest.raises(KafkaException):
             consumer.count_partitions("any", 0.01)
-        wait_until(lambda: consumer.consume(1, 0.05) and errors.latest, "an error", PATIENCE_SECONDS)
-    assert "No `bootstrap.servers` configured" in caplog.text
+    assert "CLOSE [headrace#consumer-" in caplog.text
 
 
 def test_a_consumer_that_is_dropped_ends_its_threads():

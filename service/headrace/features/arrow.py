@@ -26,6 +26,7 @@ from headrace.features.arrow_message import (
 )
 from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, Level, LogicalType
+from headrace.features.row_time import MS_PER_SECOND
 from headrace.kernels.columns import LEVEL, NO_SLOT, PARENT, SPLITS_SLOT
 from headrace.kernels.jit import Bytes, Ints
 from headrace.text import printable
@@ -57,8 +58,7 @@ _LOGICAL_TYPES = {
     LogicalType.LOCAL_TIMESTAMP_NANOS: pa.timestamp("ns"),
 }
 
-_MS_PER_SECOND = 1000
-_MAX_SECONDS = np.iinfo(np.int64).max // _MS_PER_SECOND
+_MAX_SECONDS = np.iinfo(np.int64).max // MS_PER_SECOND
 
 # A byte that is not part of valid UTF-8 becomes the private-use character _ESCAPES + byte.
 _ESCAPES = 0x10FE00
@@ -242,19 +242,19 @@ def unescaped(text: str) -> bytes:
 
 def _seconds_as_millis(seconds: Ints) -> Ints:
     """Seconds that would overflow are no real time. To be told from real ones, they lose their last zeros."""
-    millis = seconds * _MS_PER_SECOND
+    millis = seconds * MS_PER_SECOND
     for index in np.flatnonzero((seconds > _MAX_SECONDS) | (seconds < -_MAX_SECONDS)):
         millis[index] = seconds[index]
-        while millis[index] % _MS_PER_SECOND == 0:
-            millis[index] //= _MS_PER_SECOND
+        while millis[index] % MS_PER_SECOND == 0:
+            millis[index] //= MS_PER_SECOND
     return millis
 
 
 def millis_as_seconds(millis: Ints) -> Ints:
     """Undoes `_seconds_as_millis`."""
-    seconds = millis // _MS_PER_SECOND
-    for index in np.flatnonzero(millis % _MS_PER_SECOND):
+    seconds = millis // MS_PER_SECOND
+    for index in np.flatnonzero(millis % MS_PER_SECOND):
         seconds[index] = millis[index]
         while -_MAX_SECONDS <= seconds[index] <= _MAX_SECONDS:
-            seconds[index] *= _MS_PER_SECOND
+            seconds[index] *= MS_PER_SECOND
     return seconds

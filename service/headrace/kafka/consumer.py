@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
+from headrace.features.row_time import MS_PER_SECOND
 from headrace.kafka.handle import Handle
 from headrace.kafka.librdkafka import Metadata, library, text_of
 from headrace.kafka.messages import Key, Notice, Poll, Run
@@ -20,7 +21,6 @@ from headrace.messages import NO_EPOCH
 
 # So many of librdkafka's messages stay in the processor's cache until they are copied and freed.
 _MESSAGES_AT_ONCE = 1024
-_MS_PER_SECOND = 1000
 _NO_TIMEOUT = -1
 
 
@@ -50,7 +50,7 @@ class BatchConsumer:
             queue, into = self._handle.queue, self._addresses.ctypes.data
             while max_messages and not self._handle.has_failed:
                 wanted = min(max_messages, _MESSAGES_AT_ONCE)
-                wait_ms = max(0, round((deadline - time.monotonic()) * _MS_PER_SECOND))
+                wait_ms = max(0, round((deadline - time.monotonic()) * MS_PER_SECOND))
                 if (count := library().rd_kafka_consume_batch_queue(queue, wait_ms, into, wanted)) < 0:
                     raise KafkaException(KafkaError(library().rd_kafka_last_error()))
                 poll.take(self._addresses[:count])
@@ -106,7 +106,7 @@ class BatchConsumer:
             if not (named := rd.rd_kafka_topic_new(handle, topic.encode(), None)):
                 raise KafkaException(KafkaError(rd.rd_kafka_last_error()))
             code = rd.rd_kafka_metadata(
-                handle, False, named, ctypes.byref(answer), round(timeout_seconds * _MS_PER_SECOND)
+                handle, False, named, ctypes.byref(answer), round(timeout_seconds * MS_PER_SECOND)
             )
             rd.rd_kafka_topic_destroy(named)
             _check_code(code)
@@ -170,7 +170,8 @@ def _listed(partitions: Iterable[TopicPartition]) -> Iterator[Any]:
             added[0].offset = each.offset
             if each.leader_epoch is not None:
                 rd.rd_kafka_topic_partition_set_leader_epoch(added, each.leader_epoch)
-            if metadata := (each.metadata or "").encode():
+            if each.metadata:
+                metadata = each.metadata.encode() + b"\0"  # The binding reads it back as far as a zero.
                 added[0].metadata = rd.rd_kafka_mem_malloc(None, len(metadata))  # The list frees it.
                 added[0].metadata_size = len(metadata)
                 ctypes.memmove(added[0].metadata, metadata, len(metadata))

@@ -13,16 +13,16 @@ from typing import Any
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 
+from headrace.features.row_time import MS_PER_SECOND
 from headrace.kafka.librdkafka import CALLBACK_TYPES, library, text_of
 
 _CONSUMER = 1
 _WITHOUT_LEAVING_THE_GROUP = 0x8
 _REASON_BYTES = 512
-_MS_PER_SECOND = 1000
 
-_SOFTWARE = {
+_SOFTWARE: dict[str, str] = {
     "client.software.name": "confluent-kafka-python",
-    "client.software.version": confluent_kafka.__version__,
+    "client.software.version": str(confluent_kafka.version()),
 }
 # Plug-ins define properties of their own, and `debug` covers their loading.
 _SET_FIRST = ("debug", "plugin.library.paths")
@@ -120,14 +120,16 @@ class Handle:
         library().rd_kafka_destroy_flags(address, flags)
 
     def _guarded(self, handler: Callable[..., None]) -> Callable[..., int]:
-        """An exception cannot pass through C. It is kept, and the poll is told to return."""
+        """An exception cannot pass through C. It is kept until the call returns.
 
-        def callback(address: int, *arguments: Any) -> int:
+        `rd_kafka_yield` would end the call sooner, but a rebalance that it ends makes `close` hang.
+        """
+
+        def callback(*arguments: Any) -> int:
             try:
-                handler(address, *arguments)
+                handler(*arguments)
             except BaseException as failure:
                 self._failure = self._failure or failure
-                library().rd_kafka_yield(address)
             return 0
 
         return callback
@@ -155,7 +157,7 @@ class Handle:
             return
         principal, extensions = rest or ("", {})
         words = [each.encode() for each in chain.from_iterable(extensions.items())]
-        described = token.encode(), int(expiry_seconds * _MS_PER_SECOND), principal.encode()
+        described = token.encode(), int(expiry_seconds * MS_PER_SECOND), principal.encode()
         extended = (ctypes.c_char_p * len(words))(*words), len(words)
         if rd.rd_kafka_oauthbearer_set_token(address, *described, *extended, reason, len(reason)):
             rd.rd_kafka_oauthbearer_set_token_failure(address, reason.value)

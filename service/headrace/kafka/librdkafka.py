@@ -124,7 +124,6 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "topic_partition_list_new": (POINTER(PartitionList), c_int),
     "topic_partition_set_leader_epoch": (None, POINTER(Partition), c_int32),
     "unsubscribe": (c_int, c_void_p),
-    "yield": (None, c_void_p),
 }
 
 

@@ -15,7 +15,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 from numba.core.registry import CPUDispatcher
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class KernelCompiler(Compiler):  # type: ignore[misc]
@@ -47,7 +47,7 @@ class HelperDispatcher(CPUDispatcher):  # type: ignore[misc]
 
 @cache
 def _announce() -> None:
-    _log.info("Compiling kernels for this machine. Later runs load them from a cache.")
+    logger.info("Compiling kernels for this machine. Later runs load them from a cache.")
 
 
 def _cache_lookups(state: Any) -> None:

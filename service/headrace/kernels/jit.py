@@ -25,7 +25,9 @@ def kernel(function: _Function) -> _Function:
 
 def gil_kernel(function: _Function) -> _Function:
     """A kernel that keeps the GIL, so that it can use kernels/objects.py."""
-    return cast(_Function, njit(cache=True, **_OPTIONS | {"nogil": False})(function))
+    return cast(
+        _Function, njit(cache=True, pipeline_class=KernelCompiler, **_OPTIONS | {"nogil": False})(function)
+    )
 
 
 def helper(function: _Function) -> _Function:
