@@ -37,8 +37,9 @@ def _avro(workload: Workload) -> dict[str, Decode]:
     (text,) = workload.schemas
     compiled = headrace.decode_avro_init(text)
     return {
-        HEADRACE: lambda batch: compiled.decode(batch).to_arrow(),
+        HEADRACE: lambda batch: compiled.decode(batch, columns=False).to_arrow(),
         "pyruhvro": lambda batch: pyruhvro.deserialize_array(batch, text),
+        "Headrace, with NumPy columns too": lambda batch: compiled.decode(batch).to_arrow(),
     }
 
 
@@ -74,11 +75,11 @@ def run(stage: Stage, scale: float, rounds: int) -> None:
     for workload in (car_sensor(), nullable(), nested(), embedding(), protobuf()):
         decoders = {"avro": _avro, "protobuf": _protobuf}[workload.format](workload)
         batches = [workload.bodies[index * BATCH : (index + 1) * BATCH] for index in range(BATCHES)]
-        ours, theirs = (_leaves(decode(batches[0]).to_struct_array()) for decode in decoders.values())
-        assert ours == theirs, workload.name
+        ours, *others = (_leaves(decode(batches[0]).to_struct_array()) for decode in decoders.values())
+        assert all(each == ours for each in others), workload.name
         batches *= max(1, int(PASSES * scale))
         results = alternate({name: partial(_time, each, batches) for name, each in decoders.items()}, rounds)
         print_results(f"Decoding to Arrow: {workload.name}", results)
-        ratios[workload.name] = ratio(results, *decoders)
+        ratios[workload.name] = ratio(results, *list(decoders)[:2])
     print_goal("the lowest ratio", min(ratios.values()), 1)
     print_goal("the geometric mean of the ratios", statistics.geometric_mean(ratios.values()), MEAN_GOAL)

@@ -45,6 +45,7 @@ def test_all_unknown_properties_are_named_at_once():
     [
         {"group.protocol": "consumer"},
         {"message.max.bytes": "50000000"},
+        {"group.id": ""},
         {"group.id": "g", "session.timeout.ms": "9000", "linger.ms": "1", "delivery.timeout.ms": "5000"},
     ],
 )

@@ -3,15 +3,18 @@
 import gc
 import logging
 import random
+import signal
 import sys
 import threading
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import psutil
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
+from headrace.executors import SerialExecutor
 from headrace.kafka.clients import open_batch_reader, open_member
 from headrace.kafka.errors import ClientErrors
 from headrace.kafka.messages import Poll
@@ -102,6 +105,33 @@ def test_going_back_within_a_poll_starts_a_new_run(broker, topic, monkeypatch):
         consumer.assign([first])
         runs, _ = consumer.consume(2048, PATIENCE_SECONDS)
     assert [run.offsets.tolist() for _, run in runs] == [list(range(1024)), list(range(1000, 2024))]
+
+
+def test_messages_are_freed_when_their_copying_fails(broker, topic, monkeypatch):
+    partitions = send(broker, [topic], 100)
+    monkeypatch.setattr(Poll, "take", Mock(side_effect=MemoryError))
+    consumer = open_batch_reader(broker.properties, ClientErrors())
+    consumer.assign(partitions)
+    with pytest.raises(MemoryError):
+        consumer.consume(10, PATIENCE_SECONDS)
+    SerialExecutor("closing").submit(consumer.close).result(PATIENCE_SECONDS)
+
+
+def test_ctrl_c_waits_for_the_callback_that_it_lands_in(kafka, topic):
+    class Interrupted:
+        def on_assign(self, keys):
+            signal.raise_signal(signal.SIGINT)
+            assigned.extend(keys)
+
+        on_revoke = on_lost = list
+
+    kafka.create_topic(topic, 1)
+    assigned, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    with closing(open_member(kafka.properties, topic, ClientErrors())) as consumer:
+        consumer.subscribe([topic], Interrupted())
+        with pytest.raises(KeyboardInterrupt):
+            wait_until(lambda: not consumer.consume(1, 0.05), "the assignment", PATIENCE_SECONDS)
+    assert (assigned, signal.signal(signal.SIGINT, before)) == ([(topic, 0)], signal.default_int_handler)
 
 
 def test_a_commit_keeps_its_metadata(kafka, topic):

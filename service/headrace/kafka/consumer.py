@@ -14,9 +14,9 @@ import numpy as np
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from headrace.features.row_time import MS_PER_SECOND
-from headrace.kafka.handle import Handle
+from headrace.kafka.handle import Handle, signals_deferred
 from headrace.kafka.librdkafka import Metadata, library, text_of
-from headrace.kafka.messages import Key, Notice, Poll, Run
+from headrace.kafka.messages import Key, Notice, Poll, Run, free_messages
 from headrace.messages import NO_EPOCH
 
 # So many of librdkafka's messages stay in the processor's cache until they are copied and freed.
@@ -40,20 +40,16 @@ class BatchConsumer:
     def __init__(self, properties: Mapping[str, Any]) -> None:
         self._listener: RebalanceListener | None = None
         self._has_reassigned = False
-        self._addresses = np.empty(_MESSAGES_AT_ONCE, np.int64)
+        self._addresses = np.zeros(_MESSAGES_AT_ONCE, np.int64)
         self._handle = Handle(properties, self._on_rebalance)
 
     def consume(self, max_messages: int, timeout_seconds: float) -> tuple[list[Run], list[Notice]]:
         """Wait until there are so many, or the time is up. The messages are in runs of one partition."""
         poll, deadline = Poll(max_messages), time.monotonic() + timeout_seconds
-        with self._handle.using():
-            queue, into = self._handle.queue, self._addresses.ctypes.data
+        with signals_deferred(), self._handle.using():
             while max_messages and not self._handle.has_failed:
                 wanted = min(max_messages, _MESSAGES_AT_ONCE)
-                wait_ms = max(0, round((deadline - time.monotonic()) * MS_PER_SECOND))
-                if (count := library().rd_kafka_consume_batch_queue(queue, wait_ms, into, wanted)) < 0:
-                    raise KafkaException(KafkaError(library().rd_kafka_last_error()))
-                poll.take(self._addresses[:count])
+                count = self._fetch(poll, wanted, max(0, deadline - time.monotonic()))
                 max_messages = max_messages - count if count == wanted else 0
         return list(poll.runs()), poll.notices
 
@@ -122,8 +118,21 @@ class BatchConsumer:
 
     def close(self) -> None:
         """Leave the group, if it is in one. Safe more than once."""
-        self._handle.close()
+        with signals_deferred():
+            self._handle.close()
         self._listener = None
+
+    def _fetch(self, poll: Poll, wanted: int, wait_seconds: float) -> int:
+        """Whatever is raised, every message is freed, since closing waits for that."""
+        wait_ms, into = round(wait_seconds * MS_PER_SECOND), self._addresses.ctypes.data
+        try:
+            count: int = library().rd_kafka_consume_batch_queue(self._handle.queue, wait_ms, into, wanted)
+            if count < 0:
+                raise KafkaException(KafkaError(library().rd_kafka_last_error()))
+            poll.take(self._addresses[:count])
+        finally:
+            free_messages(self._addresses)
+        return count
 
     def _call(self, function: Any, partitions: Iterable[TopicPartition], *more: Any) -> None:
         with self._handle.using() as handle, _listed(partitions) as listed:

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -161,6 +162,24 @@ class Handle:
         extended = (ctypes.c_char_p * len(words))(*words), len(words)
         if rd.rd_kafka_oauthbearer_set_token(address, *described, *extended, reason, len(reason)):
             rd.rd_kafka_oauthbearer_set_token_failure(address, reason.value)
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Python would run a signal's handler on entering a callback, where what it raises is lost."""
+    is_main = threading.current_thread() is threading.main_thread()
+    found = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    handlers = {number: handler for number, handler in found.items() if callable(handler)}
+    received: dict[Any, Any] = {}
+    try:
+        for number in handlers:
+            signal.signal(number, received.__setitem__)
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number, frame in received.items():
+            handlers[number](number, frame)
 
 
 def _aws_token_source(texts: Mapping[str, str]) -> Any:

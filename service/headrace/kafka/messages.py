@@ -95,14 +95,11 @@ class Poll:
         self._runs: list[_OpenRun] = []
 
     def take(self, addresses: Ints) -> None:
-        """Copy the messages at these addresses, and free them."""
+        """Copy the messages at these addresses."""
         assert self._rows + len(addresses) <= len(self._keys), "the kernel checks no bounds"
-        try:
-            done = 0
-            while done < len(addresses):
-                done += self._add(addresses[done:])
-        finally:
-            _destroy_all(addresses)
+        done = 0
+        while done < len(addresses):
+            done += self._add(addresses[done:])
 
     def runs(self) -> Iterator[Run]:
         """Each has copies of its columns, so that one that is held keeps no other in memory."""
@@ -223,6 +220,9 @@ def _read_run(
 
 
 @kernel
-def _destroy_all(addresses: Ints) -> None:
+def free_messages(addresses: Ints) -> None:
+    """Each address that is not NULL becomes so."""
     for index in range(len(addresses)):
-        _destroy((addresses[index],))
+        if addresses[index] != NULL:
+            _destroy((addresses[index],))
+            addresses[index] = NULL

@@ -93,7 +93,10 @@ def _number(given: Mapping[str, str], name: str, default: int) -> int:
 
 def _consumer_properties(given: Mapping[str, str]) -> dict[str, str]:
     defaults = _DEFAULTS | _CONSUMER_DEFAULTS | {"fetch.max.bytes": str(largest_fetch_bytes(given))}
-    return defaults | _without(given, "producer") | _DELIVERY
+    properties = defaults | _without(given, "producer") | _DELIVERY
+    if not properties.get("group.id"):  # Empty, as from an unset variable, it would crash the client.
+        properties.pop("group.id", None)
+    return properties
 
 
 def _without(given: Mapping[str, str], *scopes: str) -> dict[str, str]:

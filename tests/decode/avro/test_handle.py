@@ -1,6 +1,4 @@
-import copy
 import json
-import operator
 import pickle
 import subprocess
 import sys
@@ -80,29 +78,9 @@ print(headrace.decode_avro_init('"long"').decode([b"T"]).columns["value"].values
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[42] False\n"
 
 
-@pytest.mark.parametrize(
-    "columns_of",
-    [
-        lambda result: result.columns,
-        lambda result: result[0],
-        lambda result: result[:2][0],
-        lambda result: [*result][-3],
-        lambda result: result.__add__(())[0],
-        lambda result: operator.add((), result)[0],
-        lambda result: result._asdict()["columns"],
-        lambda result: result._replace(errors={}).columns,
-        lambda result: copy.deepcopy(result).columns,
-        lambda result: pickle.loads(pickle.dumps(result)).columns,
-    ],
-)
-def test_the_columns_are_there_however_they_are_reached(columns_of):
-    columns = columns_of(headrace.decode_avro_init(SCHEMA).decode(bodies(2, 1)))
-    assert type(columns) is dict
-    assert {name: each.to_list() for name, each in columns.items()} == {"id": [2], "tags": [[b"2", b"2"]]}
-
-
-def test_arrow_is_the_same_before_and_after_the_columns_are_used():
-    result = headrace.decode_avro_init(SCHEMA).decode(bodies(0, 9))
-    before = result.to_arrow()
-    assert "'tags': Column(" in repr(result)
-    assert before == result.to_arrow() == pickle.loads(pickle.dumps(result)).to_arrow()
+def test_arrow_is_the_same_with_columns_without_them_and_after_pickling():
+    handle = headrace.decode_avro_init(SCHEMA)
+    full, bare = handle.decode(bodies(0, 9)), handle.decode(bodies(0, 9), columns=False)
+    assert (list(tuple.__getitem__(full, 0)), bare.columns) == (["id", "tags"], {})
+    for result in (full, bare, *(pickle.loads(pickle.dumps(each)) for each in (full, bare))):
+        assert result.to_arrow().to_pylist() == [{"id": n, "tags": [str(n)] * (n % 4)} for n in range(9)]

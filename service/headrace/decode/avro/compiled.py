@@ -1,7 +1,7 @@
 """The public API for decoding Avro without Kafka. It needs no TensorFlow."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -39,31 +39,10 @@ class DecodedColumns(_DecodedFields):
     # These are beside the tuple, so that it still unpacks into three.
     _layout: Layout | None = None
     _batch: Batch | None = None
-    """Until `columns` is filled. That waits for its first use, since it can cost more than the decoding."""
 
-    @property
-    def columns(self) -> dict[str, Column]:
-        """For each feature, its `values` and `row_splits`, with a row for each good message."""
-        columns = super().columns
-        if (batch := self._batch) is not None:
-            columns.update(batch.columns())
-            self._batch = None
-        return columns
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.columns, self.indexes, self.errors))
-
-    def __getitem__(self, index: Any) -> Any:
-        return tuple(self)[index]
-
-    def __add__(self, other: Any) -> Any:
-        return tuple(self) + other
-
-    def __radd__(self, other: Any) -> Any:
-        return other + tuple(self)
-
-    def __repr__(self) -> str:
-        return f"DecodedColumns(columns={self.columns!r}, indexes={self.indexes!r}, errors={self.errors!r})"
+    def __getstate__(self) -> dict[str, Any]:
+        """The batch would double a pickle's size, and the columns can give it back."""
+        return {"_layout": self._layout, "_batch": None if self.columns else self._batch}
 
     def to_arrow(self) -> Any:
         """Give the good messages as Arrow, to DuckDB, Polars or pandas.
@@ -117,12 +96,14 @@ class CompiledSchema:
     def __repr__(self) -> str:
         return f"<CompiledSchema with {len(self._layout.features)} features>"
 
-    def decode(self, messages: Iterable[bytes]) -> DecodedColumns:
+    def decode(self, messages: Iterable[bytes], *, columns: bool = True) -> DecodedColumns:
         """Decode messages into NumPy columns. A bad message gives an error in the result, and no row.
 
         Args:
             messages: The messages, each the bytes of one value in binary Avro. They must have no framing,
                 so take off any prefix such as Confluent's first five bytes.
+            columns: False leaves the result's `columns` empty. That is quicker if you only call `to_arrow()`,
+                since no text has to become a Python object.
 
         Returns:
             A named tuple of three parts. `columns` maps each feature's name to its `values` and `row_splits`,
@@ -142,7 +123,7 @@ class CompiledSchema:
             raise ConfigError(f"the message at index {index} is {type(value).__name__}, not bytes") from None
         indexes = np.delete(np.arange(len(values)), list(faults)) if faults else np.arange(len(values))
         errors = {index: str(faults[index]) for index in sorted(faults)}
-        decoded = DecodedColumns({}, indexes, errors)
+        decoded = DecodedColumns(batch.columns() if columns else {}, indexes, errors)
         decoded._layout, decoded._batch = self._layout, batch
         return decoded
 
