@@ -52,7 +52,7 @@ class ParquetFormat:
 
     def write(self, batch: Batch, parts: Sequence[tuple["ParquetStream", Ints]]) -> int:
         encoding = self._encoding(batch.layout)
-        # Kept, since a batch is written in several calls where it spans several ranges.
+        # Kept until its last row, since a batch is written in several calls where it spans several ranges.
         if self._converted is None or self._converted[0]() is not batch:
             self._converted = weakref.ref(batch), encoding.converter.convert(batch)
         whole, total_bytes = self._converted[1], 0
@@ -63,6 +63,8 @@ class ParquetFormat:
             size_bytes = max(part.get_total_buffer_size(), cell_bytes * len(rows) // len(batch))
             stream.write(encoding, part, size_bytes)
             total_bytes += size_bytes
+            if rows[-1] == len(batch) - 1:
+                self._converted = None
         return total_bytes
 
 
