@@ -1,6 +1,7 @@
 """The consumer that calls librdkafka directly. confluent-kafka's own Consumer judges what it reads."""
 
 import gc
+import json
 import logging
 import random
 import signal
@@ -115,6 +116,21 @@ def test_messages_are_freed_when_their_copying_fails(broker, topic, monkeypatch)
     with pytest.raises(MemoryError):
         consumer.consume(10, PATIENCE_SECONDS)
     SerialExecutor("closing").submit(consumer.close).result(PATIENCE_SECONDS)
+
+
+def test_messages_that_librdkafka_takes_back_are_not_freed_again(broker, topic):
+    """A pause within a call, as in a rebalance, makes it drop those that it has gathered."""
+    first, _ = send(broker, [topic], 400)
+
+    def pause_once_fetched(statistics):
+        if json.loads(statistics)["rxmsgs"]:
+            consumer.pause([first])
+
+    watched = broker.properties | {"statistics.interval.ms": 100, "stats_cb": pause_once_fetched}
+    with closing(open_batch_reader(watched, ClientErrors())) as consumer:
+        consumer.assign([first])
+        runs, _ = consumer.consume(1024, 2)
+    assert runs == []
 
 
 def test_ctrl_c_waits_for_the_callback_that_it_lands_in(kafka, topic):

@@ -40,7 +40,7 @@ class BatchConsumer:
     def __init__(self, properties: Mapping[str, Any]) -> None:
         self._listener: RebalanceListener | None = None
         self._has_reassigned = False
-        self._addresses = np.zeros(_MESSAGES_AT_ONCE, np.int64)
+        self._addresses = np.empty(_MESSAGES_AT_ONCE, np.int64)
         self._handle = Handle(properties, self._on_rebalance)
 
     def consume(self, max_messages: int, timeout_seconds: float) -> tuple[list[Run], list[Notice]]:
@@ -123,15 +123,16 @@ class BatchConsumer:
         self._listener = None
 
     def _fetch(self, poll: Poll, wanted: int, wait_seconds: float) -> int:
-        """Whatever is raised, every message is freed, since closing waits for that."""
         wait_ms, into = round(wait_seconds * MS_PER_SECOND), self._addresses.ctypes.data
+        count: int = library().rd_kafka_consume_batch_queue(self._handle.queue, wait_ms, into, wanted)
+        if count < 0:
+            raise KafkaException(KafkaError(library().rd_kafka_last_error()))
+        # Past the count lie the addresses of messages that librdkafka has taken back and freed.
+        messages = self._addresses[:count]
         try:
-            count: int = library().rd_kafka_consume_batch_queue(self._handle.queue, wait_ms, into, wanted)
-            if count < 0:
-                raise KafkaException(KafkaError(library().rd_kafka_last_error()))
-            poll.take(self._addresses[:count])
+            poll.take(messages)
         finally:
-            free_messages(self._addresses)
+            free_messages(messages)  # Closing would wait for them.
         return count
 
     def _call(self, function: Any, partitions: Iterable[TopicPartition], *more: Any) -> None:

@@ -221,8 +221,5 @@ def _read_run(
 
 @kernel
 def free_messages(addresses: Ints) -> None:
-    """Each address that is not NULL becomes so."""
     for index in range(len(addresses)):
-        if addresses[index] != NULL:
-            _destroy((addresses[index],))
-            addresses[index] = NULL
+        _destroy((addresses[index],))
