@@ -29,11 +29,10 @@ from headrace.features.feature import DType, Feature, Level, LogicalType
 from headrace.features.row_time import MS_PER_SECOND
 from headrace.kernels.columns import LEVEL, NO_SLOT, PARENT, SPLITS_SLOT
 from headrace.kernels.jit import Bytes, Ints
+from headrace.kernels.words import Flags
 from headrace.text import printable
 
 logger = logging.getLogger(__name__)
-
-Flags = NDArray[np.bool_]
 
 _PLAIN_TYPES = {
     DType.BOOL: pa.bool_(),
@@ -180,11 +179,9 @@ def _form(feature: Feature) -> int:
         return AS_BYTES
     if feature.dtype == DType.BOOL or feature.logical_type == LogicalType.BOOLEAN:
         return AS_BITS
-    is_int32 = feature.logical_type in (
-        LogicalType.DATE,
-        LogicalType.TIME_MILLIS,
-    )  # The schema's `int` held it.
-    return AS_INT32 if is_int32 else AS_THEY_ARE
+    if feature.logical_type in (LogicalType.DATE, LogicalType.TIME_MILLIS):
+        return AS_INT32  # The schema's `int` held it.
+    return AS_THEY_ARE
 
 
 def _is_padded(array: Level) -> bool:
