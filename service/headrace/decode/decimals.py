@@ -5,12 +5,9 @@ import math
 from fractions import Fraction
 
 import numpy as np
-from numpy.typing import NDArray
 
 from headrace.kernels.decimal import read_decimal
-from headrace.kernels.jit import Bytes, Ints, as_bytes, kernel
-
-Reals = NDArray[np.float64]
+from headrace.kernels.jit import Bytes, Ints, Reals, as_bytes, kernel
 
 # Within these, nothing in the kernel overflows or underflows, and its relative error is far below _MARGIN.
 _KERNEL_SCALE = 100

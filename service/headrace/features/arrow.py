@@ -28,8 +28,7 @@ from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, Level, LogicalType
 from headrace.features.row_time import MS_PER_SECOND
 from headrace.kernels.columns import LEVEL, NO_SLOT, PARENT, SPLITS_SLOT
-from headrace.kernels.jit import Bytes, Ints
-from headrace.kernels.words import Flags
+from headrace.kernels.jit import Bytes, Flags, Ints
 from headrace.text import printable
 
 logger = logging.getLogger(__name__)

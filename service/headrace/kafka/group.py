@@ -105,7 +105,7 @@ class GroupConsumer:
 
         They are names, since a pattern would bring partitions before their topic has been opened.
         """
-        # Messages of a topic that is dropped can arrive until its partitions are revoked.
+        # A dropped topic can still be denied to us, until its partitions are revoked.
         self._topics = list(dict.fromkeys([*self._topics, *topics]))
         if not topics:
             self._consumer.unsubscribe()

@@ -11,6 +11,8 @@ from headrace.kernels.compiler import HelperCompiler, HelperDispatcher, KernelCo
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
+Reals = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -5,14 +5,12 @@ then only read, so threads can share it. Unlike hash_table.py, it is searched fo
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from headrace.kernels.jit import Bytes, Ints, helper, kernel
+from headrace.kernels.jit import Bytes, Flags, Ints, helper, kernel
 from headrace.kernels.memory import load
 from headrace.kernels.stable_hash import hash_seed, stable_hash
 
 Words = tuple[Bytes, Ints]
-Flags = NDArray[np.bool_]
 
 UNKNOWN = 0
 """The number of a word that is not in the vocabulary, and of a null. It also marks a free row of a table."""

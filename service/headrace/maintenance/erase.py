@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from headrace.errors import ConfigError, Conflict, HeadraceError
 from headrace.features.feature import DType, Feature
 from headrace.features.select import is_from_steps
-from headrace.kernels.jit import Ints
-from headrace.kernels.words import Flags
+from headrace.kernels.jit import Flags, Ints
 from headrace.maintenance.commit import Changer
 from headrace.maintenance.pending import PendingChange, by_file, in_changes
 from headrace.maintenance.rewrite import ShardRewriter, rewrite_dead_letters

@@ -10,8 +10,7 @@ import numpy as np
 
 from headrace.features.row_time import own_times_ms, time_span
 from headrace.features.statistics.accumulator import Accumulator
-from headrace.kernels.jit import Ints
-from headrace.kernels.words import Flags
+from headrace.kernels.jit import Flags, Ints
 from headrace.maintenance.commit import Changer
 from headrace.maintenance.pending import PendingChange
 from headrace.messages import NO_TIMESTAMP

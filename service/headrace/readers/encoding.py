@@ -17,8 +17,8 @@ from headrace.features.batch import Batch, Layout
 from headrace.features.feature import DType, Feature, FeatureSet
 from headrace.kernels import words as kernels
 from headrace.kernels.columns import START, WORD
-from headrace.kernels.jit import Ints, as_bytes
-from headrace.kernels.words import Flags, Words
+from headrace.kernels.jit import Flags, Ints, as_bytes
+from headrace.kernels.words import Words
 from headrace.text import counted
 
 WordList = Sequence[str] | Sequence[bytes] | Sequence[int] | NDArray[Any]

@@ -13,7 +13,7 @@ from headrace.features.feature import DType, Feature, FeatureSet, LogicalType
 from headrace.features.from_arrow import ArrowImporter, flags_of, in_one_piece, validity_of
 from headrace.features.gather import null_rows
 from headrace.features.naming import FieldPath
-from headrace.kernels.words import Flags
+from headrace.kernels.jit import Flags
 from headrace.steps.columns import SqlColumns
 from headrace.steps.engine import Complaint, Rows, connect, quoted
 from headrace.steps.expression import SELECT, Expression, is_clock_or_session, not_of_its_row

@@ -24,7 +24,7 @@ from headrace.features.select import (
     without_names,
 )
 from headrace.features.splits import HashShares
-from headrace.kernels.words import Flags
+from headrace.kernels.jit import Flags
 from headrace.text import printable
 
 if TYPE_CHECKING:  # DuckDB and pyarrow are loaded only where there is an expression.

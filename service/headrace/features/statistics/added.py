@@ -12,8 +12,8 @@ import numpy as np
 from headrace.features.defaults import DEFAULT_ITEM, NULL_ITEM, Addition, Upgrade
 from headrace.features.feature import FeatureSet, Level
 from headrace.features.statistics.accumulator import Accumulator, element_count
-from headrace.features.statistics.kernel import Reals
 from headrace.features.statistics.summary import Distribution, Elements, Statistics
+from headrace.kernels.jit import Reals
 
 
 class LoggedColumn(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 
 from headrace.errors import HeadraceError
 from headrace.features.feature import DType, Feature, FeatureSet
-from headrace.features.statistics.kernel import Reals
 from headrace.features.statistics.summary import Distribution, Histogram, Statistics
+from headrace.kernels.jit import Reals
 
 
 @dataclass(frozen=True)

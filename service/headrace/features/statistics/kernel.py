@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.extending import intrinsic, overload
-from numpy.typing import NDArray
 
 from headrace.kernels.columns import (
     COUNT,
@@ -34,10 +33,9 @@ from headrace.kernels.columns import (
     WORD,
     first_item,
 )
-from headrace.kernels.jit import Bytes, Ints, helper, kernel
+from headrace.kernels.jit import Bytes, Ints, Reals, helper, kernel
 from headrace.kernels.memory import load
 
-Reals = NDArray[np.float64]
 Tables = tuple[Bytes, Ints, Ints]
 """A Batch's arena, slots and levels."""
 Totals = tuple[Ints, Reals, Reals]

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from headrace.features.statistics.kernel import Reals, bin_grid
+from headrace.features.statistics.kernel import bin_grid
+from headrace.kernels.jit import Reals
 
 
 class Histogram(NamedTuple):
