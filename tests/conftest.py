@@ -31,10 +31,15 @@ pytest_plugins = ["tests.servers.fixtures"]
 
 
 @pytest.fixture(autouse=True)
-def default_log_levels():
-    """Commands set levels for their whole process, and many tests and fixtures run one in this process."""
+def default_logging():
+    """Commands set up logging for their whole process, and many tests and fixtures run one in this one."""
     for name in ("headrace", "headrace.decode"):
         logging.getLogger(name).setLevel(logging.NOTSET)
+    logging.root.setLevel(logging.WARNING)
+    logging.captureWarnings(False)
+    # These write to an earlier test's standard error, which is closed by now. Pytest's are subclasses.
+    for handler in [each for each in logging.root.handlers if type(each) is logging.StreamHandler]:
+        logging.root.removeHandler(handler)
 
 
 @pytest.fixture
