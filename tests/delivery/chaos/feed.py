@@ -4,8 +4,9 @@ import json
 import threading
 from array import array
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.workloads import car_sensor
 from tests.delivery.chaos.avro import avro_longs
@@ -19,6 +20,9 @@ _PAUSE_SECONDS = 0.05
 _SHARE_PER_BURST = 0.02
 _PRODUCER = {
     "enable.idempotence": True,
+    # With more, a batch can overtake one that a broker refused. librdkafka then starts a new epoch,
+    # in which Kafka does not know the retry of a batch that it has stored, and stores it again.
+    "max.in.flight": 1,
     "message.timeout.ms": 0,
     "reconnect.backoff.max.ms": 500,
     "queue.buffering.max.messages": 0,  # No limit, so that a burst never waits for Kafka.
@@ -45,7 +49,7 @@ class Feed:
     def __init__(self, kafka, registry, topic):
         public_data(SOURCE)
         self.topic, self.sent = topic, 0
-        self._registry, self._workload = registry, car_sensor()
+        self._kafka, self._registry, self._workload = kafka, registry, car_sensor()
         self.versions = array("q")
         """Of each message's schema."""
         self._due, self._schema = 0, (-1, b"")
@@ -82,6 +86,12 @@ class Feed:
         return {
             (name, each): offsets[name] for name in offsets for each in range(self.partition_counts[name])
         }
+
+    def count_stored(self):
+        """Kafka's own count, which tells a message that was sent twice from one that was read twice."""
+        with closing(Consumer(self._kafka.properties | {"group.id": "count"})) as consumer:
+            partitions = (TopicPartition(self.topic, each) for each in range(PARTITIONS))
+            return sum(consumer.get_watermark_offsets(each, 60)[1] for each in partitions)
 
     def allow(self, total):
         """Each burst is a share of what is left, so that the flow thins but never stops."""

@@ -102,7 +102,9 @@ def run_trial(
                 else:
                     seen |= store.visible(name).items() | store.visible(join).items()
         fleet.wait_until(lambda: _committed(store, name) >= feed.sent, "the replicas to catch up")
-        assert _committed(store, name) == feed.sent, "Kafka holds more messages than were sent"
+        assert (committed := _committed(store, name)) == feed.sent, (
+            f"{feed.sent} messages were sent, Kafka holds {feed.count_stored()}, and the log has {committed}"
+        )
         if operator:
             operator.replay_the_rest()
         if with_join:
