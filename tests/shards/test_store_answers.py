@@ -6,12 +6,14 @@ from itertools import count
 import obstore
 import pytest
 
-from headrace.errors import Outage
+from headrace.errors import HeadraceError, Outage
+from headrace.maintenance.commit import Changer
+from headrace.maintenance.compact import compact
 from headrace.shards.stores import client, objects
 from headrace.shards.stores.location import open_store
 from headrace.shards.verify import verify
 from tests.servers.http_proxy import Answer, HttpProxy
-from tests.shards.writing import FACTS, TOPIC, decoded, fill, ids_in, pinned_writer
+from tests.shards.writing import FACTS, TOPIC, decoded, fill, ids_in, pinned_writer, write
 
 DATA = b"0123456789"
 
@@ -253,3 +255,36 @@ def test_a_listing_that_is_wrongly_empty_loses_no_shard(server, proxy):
         writer.log(0).commit(pending)
         writer.log(0).commit(following)
     assert (listings, verify(open_store(f"{url}/{TOPIC}", server.options)).records) == ([], 20)
+
+
+def commit_after(server, proxy, act):
+    """`act` gets the dataset's store once the entry exists, just before its writer publishes it."""
+    url = server.new_url()
+    store, acts = open_store(f"{url}/{TOPIC}", server.options), [act]
+
+    def answer(request):
+        if acts and "prefix=" in request.path and "_staging" in request.path:
+            acts.pop()(store)
+
+    with closing(pinned_writer(url, output={"options": server.options_at(proxy.endpoint)})) as writer:
+        write(writer, decoded(range(10)))
+        pending = fill(writer.begin(writer.log(0).recover(FACTS)), decoded(range(10, 25)))
+        pending.roll()
+        proxy.answer = answer
+        try:
+            writer.log(0).commit(pending)
+        finally:
+            assert (acts, writer.log(0).recover(FACTS).next_offset) == ([], 25)
+    return store
+
+
+def test_a_writer_says_so_if_the_store_drops_a_file_that_it_accepted(server, proxy):
+    with pytest.raises(HeadraceError, match=r"store has lost .* 15 records of data/00000-0000000003"):
+        commit_after(server, proxy, lambda store: store.delete(*store.files("_staging")))
+
+
+@pytest.mark.parametrize(
+    "change", [Changer.view, lambda changer: compact(changer, 2**20)], ids=["moved", "merged"]
+)
+def test_a_file_that_a_change_has_taken_first_is_not_lost(server, proxy, change):
+    assert verify(commit_after(server, proxy, lambda store: change(Changer(store)))).records == 25

@@ -1,13 +1,13 @@
 """The files of one partition's log."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
 from headrace.errors import DamagedFile
 from headrace.shards.log import paths
 from headrace.shards.log.document import create_document, read_document
-from headrace.shards.log.entry import Entry, Shard
+from headrace.shards.log.entry import Entry, File, Shard
 from headrace.shards.log.summary import Summary, blocks, blocks_ending_at, inner_blocks, summarise
 from headrace.shards.stores.store import Store
 
@@ -57,7 +57,7 @@ class PartitionLog:
         scratch = paths.new_staged(self.partition, entry.seq)
         return create_document(self._store, paths.entry(self.partition, entry.seq), entry, scratch)
 
-    def publish(self, entry: Entry) -> bool:
+    def publish(self, entry: Entry, on_unstaged: Callable[[File], None] = lambda _: None) -> bool:
         """Anyone may, whoever wrote the entry. False if the log has gone on, and so has published it."""
         if self.has(entry.seq + 1):
             return False
@@ -67,6 +67,8 @@ class PartitionLog:
             # A listing can come back empty by mistake, and the next commit would then delete the file.
             if staged.pop(file.staged, None) is not None or self._store.exists(file.staged):
                 self._store.move(file.staged, file.path)
+            else:
+                on_unstaged(file)
         self._store.sync(file.path for file in entry.files)
         for path, seq in staged.items():
             if seq <= entry.seq:  # No entry can name it any more. A later one may be a live writer's.

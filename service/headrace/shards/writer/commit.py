@@ -6,18 +6,21 @@ or a lease, and after any doubt a writer recovers: it never has to know whether 
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 from headrace.errors import Conflict, HeadraceError, Outage
 from headrace.shards.log import paths
+from headrace.shards.log.changes import ChangeLog
 from headrace.shards.log.document import REWIND_FORMAT
-from headrace.shards.log.entry import Entry, Hint
+from headrace.shards.log.entry import Entry, File, Hint
 from headrace.shards.log.partition import PartitionLog, logged_partitions
 from headrace.shards.stores.store import Store
 from headrace.shards.writer.pending import PendingRange
 from headrace.shards.writer.versions import SchemaVersions
 from headrace.sink import EpochSpans, PartitionFacts
+from headrace.text import counted
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +47,7 @@ class Committer:
         if not self._log.append(entry):  # The commit point. From here on, only `_publish` deletes files.
             self._publish_newest()
             raise self._fenced()
-        if not self._publish(entry):
+        if not self._publish(entry, self._check_not_lost):
             raise self._fenced()
         self._last, self._known_seq = entry, entry.seq
         if entry.seq - 1 != self._fence_seq:  # Two groups that take turns each get one commit in.
@@ -96,11 +99,22 @@ class Committer:
         """Partition 0 nearly always has one, which spares each new partition a listing of all the others."""
         return PartitionLog(self._store, 0).has(0) or bool(logged_partitions(self._store))
 
-    def _publish(self, entry: Entry) -> bool:
+    def _publish(self, entry: Entry, on_unstaged: Callable[[File], None] = lambda _: None) -> bool:
         """False if the log has gone on."""
-        if is_newest := self._log.publish(entry):
+        if is_newest := self._log.publish(entry, on_unstaged):
             self._summarise(entry.seq)
         return is_newest
+
+    def _check_not_lost(self, file: File) -> None:
+        """Only the writer can tell a file that the store has dropped from one that a user has deleted."""
+        if self._store.exists(file.path) or self._log.has(file.seq + 1):
+            return
+        if not any(file.path in change.retired for change in ChangeLog(self._store).after(0)):
+            raise HeadraceError(
+                f"{self._name}: the store has lost a file that it had accepted, so {self._store.location} "
+                f"lacks the {counted(file.count, 'record')} of {file.path}. Repair the store. "
+                "Then restart to go on without them, or write to a new output.path"
+            )
 
     def committed_offset(self) -> int | None:
         """How far the log's files are in place, whoever wrote them. It only reads."""
