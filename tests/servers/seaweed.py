@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import uuid
 from datetime import timedelta
+from http import HTTPStatus
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -25,6 +26,8 @@ ANONYMOUS = {
     "name": "anonymous",
     "actions": [f"{each}:{PUBLIC_BUCKET}" for each in ("Read", "Write", "List")],
 }
+# Up to at least 4.41, deleting an empty folder also deletes an object that arrives at that moment.
+KEEP_EMPTY_FOLDERS = {"Seaweed-X-Amz-Allow-Empty-Folders": "true"}
 PARTS = ("master", "volume", "filer", "s3")
 STORAGE_FLAGS = [
     "-dir=.",
@@ -128,6 +131,9 @@ class SeaweedS3:
         for bucket in (BUCKET, PUBLIC_BUCKET):
             filer.request("POST", f"/buckets/{bucket}/")
             filer.getresponse().read()
+            filer.request("PUT", f"/buckets/{bucket}?tagging", headers=KEEP_EMPTY_FOLDERS)
+            answer = filer.getresponse()
+            assert (answer.status, answer.read()) == (HTTPStatus.ACCEPTED, b"")
         filer.close()
 
     def _takes_writes(self):
