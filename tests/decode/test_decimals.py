@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import headrace
 from headrace.decode.decimals import scaled_decimals
+from tests.decode.avro.generate import encode
 
 pytestmark = pytest.mark.kernels
 
@@ -50,3 +52,13 @@ def test_absurd_scales_and_lengths():
 
 def test_no_bytes_are_zero():
     assert scaled_decimals(b"", np.zeros((2, 2), np.int64), np.array([2, 999])).tolist() == [0.0, 0.0]
+
+
+@pytest.mark.parametrize("scale", [0, 11, 300])
+def test_an_avro_decimal_is_infinite_only_if_its_value_is_too_large(scale):
+    schema = {"type": "bytes", "logicalType": "decimal", "precision": 700, "scale": scale}
+    pairs = [(sign * 7**power, scale) for power in range(0, 800, 3) for sign in (1, -1)]
+    pairs += [(2**1024 - 2**bit, scale) for bit in (0, 969, 971)]
+    bodies = [encode("bytes", each.to_bytes(each.bit_length() // 8 + 1, signed=True)) for each, _ in pairs]
+    (column,) = headrace.decode_avro_init(schema).decode(bodies).columns.values()
+    assert column.values.tolist() == by_python(pairs)

@@ -3,7 +3,6 @@
 One float64 would round twice, so the integer and the power of ten are each held as the sum of two.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from headrace.kernels.jit import Bytes, helper
 from headrace.kernels.memory import load
 
 _BYTE_VALUES = 256.0
+# Later bytes only scale the result, since an integer that overflows may have a quotient that does not.
+_ENOUGH_DIGITS = 2.0**512
 
 
 def _fused(_: Any, first: Any, second: Any, addend: Any) -> Any:
@@ -44,12 +45,14 @@ def read_decimal(data: Bytes, start: int, end: int, power: float, power_rest: fl
     """A signed big-endian integer, divided by a `power_of_ten`."""
     if start == end:
         return 0.0
-    high, low = float(load(data, start, np.int8)), 0.0
-    for pos in range(start + 1, end):
-        if math.isinf(high * _BYTE_VALUES):
-            return high * _BYTE_VALUES
+    high, low, pos = float(load(data, start, np.int8)), 0.0, start + 1
+    while pos < end and abs(high) < _ENOUGH_DIGITS:
         high, carry = _exact_sum(high * _BYTE_VALUES, float(load(data, pos, np.uint8)))
         high, low = _exact_sum(high, low * _BYTE_VALUES + carry)
+        pos += 1
     quotient = high / power
     remainder: float = _multiply_add(-quotient, power, high) + low - quotient * power_rest
-    return quotient + remainder / power
+    number = quotient + remainder / power
+    for _ in range(pos, end):
+        number *= _BYTE_VALUES
+    return number
