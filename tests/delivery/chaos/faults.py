@@ -8,6 +8,7 @@ from itertools import cycle
 from confluent_kafka.admin import AdminClient
 
 from tests.delivery.chaos.feed import PARTITIONS
+from tests.delivery.chaos.fleet import LOSS
 from tests.delivery.chaos.labels import LABEL_PARTITIONS, WITHIN_MS
 from tests.servers.slow_proxy import FETCH, LIST_OFFSETS
 
@@ -55,7 +56,7 @@ class Faults:
         """It wakes with ranges open, after the other replicas have taken its partitions and written on."""
         self._fleet.wait_until_balanced()
         victims = [self._rng.choice(self._fleet.replicas)]
-        with self._fleet.until_each_logged("Partitions lost", victims):
+        with self._fleet.until_each_logged(LOSS, victims):
             self._fleet.wait_for_busy_replicas(among=victims)
             with _frozen(victims):
                 self._fleet.wait_for_new_messages()
@@ -90,7 +91,7 @@ class Faults:
 
         # A new client, since one that has seen the broker restart can no longer ask about groups.
         admin = AdminClient(self._kafka.properties)
-        with self._fleet.until_logged("Partitions lost"), _frozen(self._fleet.replicas):
+        with self._fleet.until_logged(LOSS), _frozen(self._fleet.replicas):
             self._fleet.wait_until(is_deleted, "the group to be deleted")
 
     def _delay_answers(self):

@@ -8,6 +8,8 @@ from tests.ingest.replica import Replica
 from tests.servers.process import wait_until
 
 REPLICAS = 3
+# A replica whose heartbeat has timed out may rejoin before it hears that the group has dropped it.
+LOSS = "Partitions lost|A heartbeat timed out"
 _COMMIT = re.compile(r"([\w-]+)\[(\d+)\]: committed .* up to offset (\d+)")
 _REBALANCE = re.compile(r"Partitions (assigned|revoked|lost): ")
 
@@ -34,8 +36,8 @@ class Fleet:
         self._everyone.append(Replica(self._config))
         self.replicas[self.replicas.index(replica)] = self._everyone[-1]
 
-    def count(self, text):
-        return sum(replica.log.count(text) for replica in self._everyone)
+    def count(self, pattern, among=None):
+        return sum(len(re.findall(pattern, replica.log)) for replica in among or self._everyone)
 
     def wait_until(self, condition, what):
         def check():
@@ -48,16 +50,16 @@ class Fleet:
         return wait_until(check, what, seconds=200)
 
     @contextmanager
-    def until_logged(self, text):
-        before = self.count(text)
+    def until_logged(self, pattern):
+        before = self.count(pattern)
         yield
-        self.wait_until(lambda: self.count(text) > before, repr(text))
+        self.wait_until(lambda: self.count(pattern) > before, repr(pattern))
 
     @contextmanager
-    def until_each_logged(self, text, replicas):
-        before = {replica: replica.log.count(text) for replica in replicas}
+    def until_each_logged(self, pattern, replicas):
+        before = {replica: self.count(pattern, [replica]) for replica in replicas}
         yield
-        self.wait_until(lambda: all(each.log.count(text) > before[each] for each in before), repr(text))
+        self.wait_until(lambda: all(self.count(pattern, [r]) > n for r, n in before.items()), repr(pattern))
 
     def wait_for_busy_replicas(self, among=None):
         """Those that have only just committed, and so are amid their work."""

@@ -21,7 +21,7 @@ from tests.delivery.chaos.audit import (
 from tests.delivery.chaos.commands import Operator
 from tests.delivery.chaos.faults import ClusterFaults, Faults
 from tests.delivery.chaos.feed import Feed
-from tests.delivery.chaos.fleet import Fleet
+from tests.delivery.chaos.fleet import LOSS, Fleet
 from tests.servers.kafka_cluster import KafkaCluster
 
 PROTOCOLS = {
@@ -125,7 +125,7 @@ def run_trial(
     if with_join:
         joined = audit_join(store, feed.labels, source, absent)
         audit_added_fields(store, join, feed.versions)
-    losses, conflicts = fleet.count("Partitions lost"), fleet.count("; recovering")
+    losses, conflicts = fleet.count(LOSS), fleet.count("; recovering")
     return Outcome(count, joined, dealt, losses, conflicts, operator.counts if operator else Counter())
 
 
