@@ -60,7 +60,7 @@ lowest: $(INSTALLED)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --reinstall-package headrace \
 		-c $(LOWEST)/bounds.txt --build-constraints $(LOWEST)/bounds.txt \
 		'.[aws,tensorflow,torch]' 'confluent-kafka[avro,json]' flask flask-cors hypothesis 'moto[glue]' \
-		pandas polars psutil pytest pytest-timeout torchdata
+		pandas playwright polars psutil pytest pytest-timeout torchdata
 	$(LOWEST)/bin/pytest $(LOWEST_TESTS)
 	$(LOWEST)/bin/pytest tests/frameworks/test_torch.py
 
