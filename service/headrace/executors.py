@@ -9,6 +9,14 @@ from typing import Any, TypeVar
 _Result = TypeVar("_Result")
 
 
+class _Worker(threading.Thread):
+    """It lives only while its pool has jobs."""
+
+
+def is_any_job_running() -> bool:
+    return any(isinstance(thread, _Worker) for thread in threading.enumerate())
+
+
 class WorkerPool:
     """A bounded pool. Unlike an executor's, its threads cannot keep the process from exiting."""
 
@@ -23,7 +31,7 @@ class WorkerPool:
             self._jobs.append((job, future))
             if self._spare_threads:
                 self._spare_threads -= 1
-                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                _Worker(target=self._work, name=self._name, daemon=True).start()
         return future
 
     def _work(self) -> None:

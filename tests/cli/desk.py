@@ -13,7 +13,7 @@ import pytest
 import yaml
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from headrace.cli import main
+from headrace.cli import run_command
 from headrace.config import load_config
 from headrace.ingest.service import Service
 
@@ -49,7 +49,7 @@ def headrace(*arguments):
         redirect_stderr(err),
         pytest.raises(SystemExit) as ending,
     ):
-        main()
+        run_command()
     return Outcome(ending.value.code or 0, out.getvalue(), err.getvalue())
 
 

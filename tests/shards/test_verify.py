@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace.cli import main
+from headrace.cli import run_command
 from headrace.shards.dataset import Dataset
 from headrace.shards.stores.local import LocalStore
 from headrace.shards.verify import verify
@@ -37,7 +37,7 @@ def command(monkeypatch, capsys):
     def run(dataset):
         monkeypatch.setattr(sys, "argv", ["headrace", "verify", str(dataset)])
         with pytest.raises(SystemExit) as ending:
-            main()
+            run_command()
         return ending.value.code, "".join(capsys.readouterr())
 
     return run

@@ -1,5 +1,6 @@
 """The entry point of the `headrace` command."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from headrace.cli.commands import check, demo, drift, exit_code, init, inspect, 
 from headrace.cli.maintenance import compact, erase, replay
 from headrace.cli.notice import announcing_compiles
 from headrace.errors import HeadraceError
+from headrace.executors import is_any_job_running
 from headrace.text import printable
 
 app = typer.Typer(
@@ -42,6 +44,17 @@ def _options(
 
 
 def main() -> None:
+    try:
+        run_command()
+    except SystemExit as ending:
+        # Python's shutdown would end that job's thread inside DuckDB or pyarrow, which aborts the process.
+        if is_any_job_running():
+            sys.stdout.flush()
+            os._exit(int(ending.code or 0))
+        raise
+
+
+def run_command() -> None:
     try:
         app(prog_name="headrace")
     except HeadraceError as error:
