@@ -18,7 +18,7 @@ def sequence(context, **feature_lists):
     def feature(values):
         return tf.train.Example.FromString(example({"": values})).features.feature[""] if values else {}
 
-    lists = {name: {"feature": list(map(feature, steps))} for name, steps in feature_lists.items()}
+    lists = {name: tf.train.FeatureList(feature=map(feature, steps)) for name, steps in feature_lists.items()}
     features = tf.train.Example.FromString(example(context)).features
     return tf.train.SequenceExample(
         context=features, feature_lists={"feature_list": lists}
