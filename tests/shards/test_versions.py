@@ -1,13 +1,15 @@
 """What a dataset pins, and what may change while it is new and after."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
 
 from headrace.errors import ConfigError, HeadraceError
-from headrace.features.feature import DType, Feature, FeatureSet, Level, ReaderSchema
+from headrace.features.feature import DType, Feature, FeatureSet, Level, LogicalType, ReaderSchema
 from headrace.shards.dataset import Dataset
+from headrace.shards.log.versions import History
 from headrace.shards.stores.local import LocalStore
 from headrace.shards.verify import verify
 from tests.shards.faults import Stepped
@@ -77,6 +79,43 @@ def test_an_addition_makes_a_version_and_an_old_replica_writes_on(begun, caplog)
     dataset = Dataset(begun / TOPIC)
     assert [shard.features_version for shard in dataset.shards()] == [0, 1, 0]
     assert dataset.features["gear"].default == 3
+
+
+def test_a_new_version_costs_as_many_reads_however_many_came_before(begun):
+    reads, counts, features = [], [], [ID, SPEED]
+
+    def around(name, arguments, perform):
+        if name == "read" and arguments[0].startswith("_features"):
+            reads.append(arguments[0])
+        return perform()
+
+    store = Stepped(LocalStore(begun / TOPIC), around)
+    writer, view = pinned_writer(begun, store=store), Dataset(store)
+    for number in range(8):
+        reads.clear()
+        features.append(replace(GEAR, name=f"gear{number}", source=f"gear{number}"))
+        writer.pin(schema(*features), dict)
+        view = view.later()
+        assert view.features == FeatureSet(features)
+        counts.append(len(reads))
+    assert counts[0] == counts[-1] > 0
+
+
+def test_a_later_read_finds_the_units_that_were_recorded_since(begun):
+    pin(begun, schema(ID, SPEED, GEAR))
+    earlier = History.read(store := LocalStore(begun / TOPIC))
+    (begun / TOPIC / "_features/00000-times.json").write_text('{"logical_types": {"id": "date"}}')
+    assert History.read(store, earlier).versions[0].logical_types == {"id": LogicalType.DATE}
+
+
+@pytest.mark.parametrize("additions", [[], [LOAD]])
+def test_a_later_read_keeps_nothing_of_a_dataset_that_was_replaced(additions, begun):
+    pin(begun, schema(ID, SPEED, GEAR))
+    earlier = History.read(store := LocalStore(begun / TOPIC))
+    shutil.rmtree(begun / TOPIC)
+    write(pinned_writer(begun), decoded(range(3)))
+    pin(begun, schema(ID, SPEED, *additions))
+    assert History.read(store, earlier) == History.read(store)
 
 
 def test_an_addition_keeps_its_first_default(begun):

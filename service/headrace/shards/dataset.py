@@ -71,6 +71,7 @@ class Dataset:
     ) -> None:
         self._store = open_store(location, options) if isinstance(location, str | os.PathLike) else location
         self.location = self._store.location
+        self._history: History | None = None
         self._open(at)
 
     def later(self) -> Self:
@@ -111,7 +112,9 @@ class Dataset:
         self, seqs: dict[int, int], at: LogPosition | None, known: dict[int, Summary], changes: Changes
     ) -> None:
         """`known` shows the changes that came before these."""
-        versions = read_history(self._store).versions  # After the log, so that it has every entry's version.
+        # After the log, so that it has every entry's version.
+        self._history = read_history(self._store, self._history)
+        versions = self._history.versions
         self.id = versions[0].dataset_id
         if at is not None:
             self._refuse_foreign(at)
@@ -290,9 +293,9 @@ class Dataset:
             raise ConfigError(f"{self.location} has no split {split!r}{hint}")
 
 
-def read_history(store: Store) -> History:
+def read_history(store: Store, earlier: History | None = None) -> History:
     """Refuse a place that holds no dataset. The usual slip is to name the folder above it."""
-    history = History.read(store)
+    history = History.read(store, earlier)
     if history.newest is None:
         inside = store.folders("")[:_FOLDERS_TO_SUGGEST]
         topics = [name for name in inside if store.files(f"{name}/{paths.FEATURES}")]

@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Iterable
 
 DATA = "data"
 DEAD_LETTERS = "dead-letters"
@@ -101,7 +102,7 @@ def is_from_change(path: str) -> bool:
     return path.rpartition("/")[2].startswith("change-")
 
 
-def json_numbers(paths: list[str]) -> list[int]:
+def json_numbers(paths: Iterable[str]) -> list[int]:
     """The numbers of features files, entries or changes."""
     return sorted(_numbers(_NUMBERED_JSON, paths).values())
 
@@ -114,6 +115,6 @@ def summary_last_seqs(paths: list[str]) -> list[int]:
     return sorted(_numbers(_SUMMARY, paths).values())
 
 
-def _numbers(pattern: re.Pattern[str], paths: list[str]) -> dict[str, int]:
+def _numbers(pattern: re.Pattern[str], paths: Iterable[str]) -> dict[str, int]:
     """Other programs leave files too, such as .DS_Store and .nfs0001. They are passed over."""
     return {path: int(match[1]) for path in paths if (match := pattern.fullmatch(path.rpartition("/")[2]))}

@@ -123,27 +123,43 @@ class History:
     """Those in force, oldest first."""
     next_number: int
     is_new: bool
+    files: dict[int, FeaturesFile]
+    """By number, superseded ones too."""
 
     @property
     def newest(self) -> FeaturesFile | None:
         return self.versions[-1] if self.versions else None
 
     @classmethod
-    def read(cls, store: Store) -> Self:
+    def read(cls, store: Store, earlier: Self | None = None) -> Self:
+        """Features files never change, so those of an `earlier` read of the store are not fetched again."""
         try:
             base = read_document(store, paths.BEGUN, Begun).base
         except FileNotFoundError:
             base = None
-        listed = store.files(paths.FEATURES)
+        listed = set(store.files(paths.FEATURES))
         numbers = paths.json_numbers(listed)
-        files = [_read_version(store, number, listed) for number in numbers]
+        known = earlier._still_stored(store, listed) if earlier else {}
+        files = [known.get(number) or _read_version(store, number, listed) for number in numbers]
         versions = [file for file in files if file.base == (files[-1].base if base is None else base)]
         if base is not None and not versions:
             raise DamagedFile(f"{store.location}/{paths.features_file(base)} is missing")
-        return cls(versions, numbers[-1] + 1 if numbers else 0, is_new=base is None)
+        by_number = dict(zip(numbers, files, strict=True))
+        return cls(versions, numbers[-1] + 1 if numbers else 0, is_new=base is None, files=by_number)
+
+    def _still_stored(self, store: Store, listed: set[str]) -> dict[int, FeaturesFile]:
+        """The last file shows whether the dataset has been replaced. TimeTypes may come after their file."""
+        last = self.next_number - 1
+        if paths.features_file(last) not in listed or _read_version(store, last, listed) != self.files[last]:
+            return {}
+        return {
+            number: file
+            for number, file in self.files.items()
+            if file.logical_types is not UNSET or paths.time_types_file(number) not in listed
+        }
 
 
-def _read_version(store: Store, number: int, listed: list[str]) -> FeaturesFile:
+def _read_version(store: Store, number: int, listed: set[str]) -> FeaturesFile:
     version = read_document(store, paths.features_file(number), FeaturesFile)
     if (path := paths.time_types_file(number)) not in listed:
         return version

@@ -140,7 +140,7 @@ class SchemaVersions:
             create_document(self._store, path, TimeTypes(logical_types=times), _scratch())
 
     def _reread(self) -> None:
-        history = History.read(self._store)
+        history = History.read(self._store, self._history)
         if self._version is not None and _untyped(self._version) not in map(_untyped, history.versions):
             raise HeadraceError(
                 f"{self._store.location} was deleted, or was started afresh by a writer with other settings. "
