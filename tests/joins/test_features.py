@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 import headrace
 from headrace.cli import app
 from headrace.errors import ConfigError
+from headrace.joins.inputs import InputDataset
 from tests.decode.support import save
 from tests.docs import examples
 from tests.joins.shop import WITHIN_MS, click, customer, impression
@@ -18,6 +19,12 @@ def send_a_day(shop, rows=200):
     shop.send_rows("impressions", [impression(id, id, user=id % 3) for id in range(rows)])
     shop.send_rows("clicks", [click(id, id + 5000) for id in range(0, rows, 4)], partition=2)
     shop.send_rows("customers", [customer(10, 0, -1), customer(11, 1, -1)])
+
+
+def add_field(shop, role, **field):
+    fields = [*shop.schemas[role]["fields"], {"name": "new", **field}]
+    shop.schemas[role] = shop.schemas[role] | {"fields": fields}
+    save(shop.folder, shop.schemas[role], f"{role}.avsc")
 
 
 @pytest.mark.parametrize("file_format", ["tfrecord", "parquet"])
@@ -128,18 +135,30 @@ def test_it_follows_inputs_that_gain_features(shop, file_format):
     shop.output["format"] = file_format
     send_a_day(shop, 1)
     shop.run_to_end()
-    for role, extra in (
-        ("impressions", {"type": "int", "default": 4}),
-        ("clicks", {"type": "string", "default": "x"}),
-    ):
-        shop.schemas[role] = shop.schemas[role] | {
-            "fields": [*shop.schemas[role]["fields"], {"name": "new", **extra}]
-        }
-        save(shop.folder, shop.schemas[role], f"{role}.avsc")
+    add_field(shop, "impressions", type="int", default=4)
+    add_field(shop, "clicks", type="string", default="x")
     shop.send_rows("impressions", [impression(1, new=5)])
     shop.send_rows("clicks", [click(1, new="y")])
     shop.run_to_end()
     assert (shop.column("new"), shop.column("clicks.new")) == ({0: 4, 1: 5}, {0: None, 1: "y"})
+
+
+def test_a_lookup_is_read_again_only_when_its_own_features_change(offline, monkeypatch):
+    read, names = InputDataset.read, []
+    monkeypatch.setattr(InputDataset, "read", lambda own, *rest: names.append(own.name) or read(own, *rest))
+    offline.store("customers", [customer(5, 7, -1)])
+    offline.store("impressions", [impression(0, user=7)])
+    with offline.opened() as join:
+        offline.take_steps(join)
+        for id, (role, reads) in enumerate([("impressions", 1), ("customers", 2)], 1):
+            add_field(offline, role, type="int", default=4)
+            offline.restart()
+            offline.store(role, [])
+            offline.store("impressions", [impression(id, user=7, new=id)])
+            offline.take_steps(join)
+            assert names.count("customers") == reads
+    assert offline.column("customers.change") == {0: 5, 1: 5, 2: 5}
+    assert (offline.column("new"), offline.column("customers.new")[2]) == ({0: 4, 1: 1, 2: 2}, 4)
 
 
 def test_a_debezium_delete_ends_a_lookup(shop):

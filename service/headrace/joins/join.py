@@ -11,7 +11,7 @@ from headrace.features.row_time import MS_PER_SECOND
 from headrace.joins.finish import Finish
 from headrace.joins.inputs import InputDataset, Span
 from headrace.joins.lacking import LackingTime
-from headrace.joins.matching import within_ms
+from headrace.joins.matching import Matcher, within_ms
 from headrace.joins.partition import JoinPartition, WaitingRows
 from headrace.joins.schema import JoinSchema, naming_join, with_time_of_rows
 from headrace.joins.step import StepWriter
@@ -59,6 +59,7 @@ class Join:
         self._watermarks = Watermarks(name, config, self._inputs, cluster, clock)
         self._partitions: dict[int, JoinPartition] = {}
         self._steps: StepWriter | None = None
+        self._matchers: dict[str, Matcher] = {}
         self._versions: list[int] = []
         self._patience_ms = int(_PATIENCE_PER_ROLL * output.roll.age_seconds * MS_PER_SECOND)
         self._lacking = {
@@ -83,8 +84,8 @@ class Join:
 
     def close(self) -> None:
         self.keep_only(())
-        if self._steps:
-            self._steps.close()
+        for matcher in self._matchers.values():
+            matcher.close()
         self._writer.close()
 
     def keep_only(self, partitions: Container[int]) -> None:
@@ -170,13 +171,21 @@ class Join:
         with naming_join(self.name):
             stored = self._writer.pin(schema.to_pin(pinned, self._rows.dataset.id), dict)
         assert stored is not None
-        steps = StepWriter(self.config, schema, stored.features, self._inputs, self._folder)
-        if self._steps:
-            self._steps.close()
-        self._steps, self._versions = steps, versions
+        self._renew_matchers(schema)
+        self._steps = StepWriter(self.config, schema, stored.features, self._inputs, self._matchers)
+        self._versions = versions
         self._monitor.adopted(stored.features, self._writer.features_version)
         count = counted(sum(not each.is_mask for each in stored.features), "feature")
         logger.info("%s: joining %s to %s", self.name, count, self._writer.location)
+
+    def _renew_matchers(self, schema: JoinSchema) -> None:
+        """A new one must read its dataset again, which for a lookup is all of it."""
+        for name, config in self.config.others.items():
+            old, wanted = self._matchers.get(name), schema.from_others[name]
+            if old is None or not old.is_current(wanted):
+                self._matchers[name] = Matcher(self._inputs[name], config, wanted, self._folder)
+                if old:
+                    old.close()
 
     def _needs_sample(self, partition: JoinPartition) -> bool:
         at_best = self._watermarks.readiness_at_best(partition.index)

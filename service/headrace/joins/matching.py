@@ -98,12 +98,16 @@ class Matcher:
         self, source: InputDataset, config: LabelConfig | LookupConfig, wanted: FeatureSet, folder: Path
     ) -> None:
         self._source, self._key_count = source, len(config.key)
+        self._made_for = source.dataset.position.features_version, wanted
         self._pieces = Pieces(source, list(config.key.values()), wanted, folder)
         self._expired: set[str] = set()
         self.within_ms = within_ms(config) if isinstance(config, LabelConfig) else None
 
     def close(self) -> None:
         self._pieces.close()
+
+    def is_current(self, wanted: FeatureSet) -> bool:
+        return self._made_for == (self._source.dataset.position.features_version, wanted)
 
     def find(self, connection: Connection, rows: Any, ascending_ms: Ints) -> Found:
         """`rows` is a table of keys, times and places. `ascending_ms` has its known times."""

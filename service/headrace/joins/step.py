@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +60,7 @@ class StepWriter:
         schema: JoinSchema,
         stored: FeatureSet,
         inputs: Mapping[str, InputDataset],
-        folder: Path,
+        matchers: Mapping[str, Matcher],
     ) -> None:
         """`stored` is the schema's features, as the dataset has pinned them."""
         self._schema, self.layout, self._inputs = schema, Layout(stored), inputs
@@ -71,14 +70,7 @@ class StepWriter:
         }
         keys = (name for each in config.others.values() for name in each.key)
         self._reader = self._rows.reader([*schema.from_rows.names, *keys])
-        self._matchers = {
-            name: Matcher(inputs[name], each, schema.from_others[name], folder)
-            for name, each in config.others.items()
-        }
-
-    def close(self) -> None:
-        for matcher in self._matchers.values():
-            matcher.close()
+        self._matchers = matchers
 
     def write(
         self,
