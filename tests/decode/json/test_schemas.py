@@ -6,7 +6,8 @@ import logging
 import pytest
 
 from headrace.decode.advice import left_out_warnings
-from headrace.decode.json.json_schema import parse_json_schema, render_json_schema
+from headrace.decode.json.json_schema import parse_json_schema
+from headrace.decode.json.render import render_json_schema
 from headrace.decode.types import features_of
 from headrace.errors import ConfigError, Reason
 from tests.decode.evolving import Evolving

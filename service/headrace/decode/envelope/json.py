@@ -34,8 +34,8 @@ from headrace.decode.format import (
 )
 from headrace.decode.json.decoder import JsonDecoder, JsonPlan
 from headrace.decode.json.documents import SchemaDocuments
-from headrace.decode.json.json_schema import render_json_schema
 from headrace.decode.json.program import FILLS_BLANKS, UNWRAPS
+from headrace.decode.json.render import render_json_schema
 from headrace.decode.types import (
     Field,
     Node,

@@ -12,7 +12,8 @@ from headrace.decode.avro.encoding import encode_default
 from headrace.decode.avro.files import read_schema_files, reader_file
 from headrace.decode.avro.schema import parse_schema, render
 from headrace.decode.format import SchemaSource, check_schema_size, read_schema_text
-from headrace.decode.json.json_schema import allows_anything, parse_json_schema, render_json_schema
+from headrace.decode.json.json_schema import allows_anything, parse_json_schema
+from headrace.decode.json.render import render_json_schema
 from headrace.decode.json.yaml_schema import yaml_to_json
 from headrace.decode.types import Field, Type, branch_types, decimal_of, descendants, features_of
 from headrace.errors import SchemaError

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from headrace.decode.format import MAX_KEY_CHARS
-from headrace.decode.json.json_schema import UNTITLED, render_json_schema
+from headrace.decode.json.json_schema import UNTITLED
 from headrace.decode.json.new_fields import OTHER_KEYS, fit_new_fields
+from headrace.decode.json.render import render_json_schema
 from headrace.decode.json.sample import (
     Values,
     by_key,

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.decode.json.new_fields import fit_new_fields
 from headrace.decode.json.references import References
-from headrace.decode.json.values import JSON_NAMES, json_type_of
+from headrace.decode.json.values import JSON_NAMES
 from headrace.decode.types import (
     NULL,
     Array,
@@ -32,14 +32,14 @@ UNTITLED = "object"
 
 _KINDS = {"boolean": "boolean", "integer": "long", "number": "double", "string": "string"}
 _ANY = "any"
-_TYPE_MARKER, _NAME_MARKER = "x-headrace-type", "x-headrace-name"
-_TIMESTAMP, _JSON_TEXT = "timestamp", "json"
+TYPE_MARKER, NAME_MARKER = "x-headrace-type", "x-headrace-name"
+TIMESTAMP, JSON_TEXT = "timestamp", "json"
 _IMPLIED_TYPES = {"properties": "object", "additionalProperties": "object", "items": "array"}
-_TYPE_KEYWORDS = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", _TYPE_MARKER, *_IMPLIED_TYPES}
+_TYPE_KEYWORDS = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", TYPE_MARKER, *_IMPLIED_TYPES}
 _KEYWORD_TYPES: dict[str, Any] = {
     **dict.fromkeys(("allOf", "anyOf", "oneOf", "enum"), list),
     "type": str | list,
-    **dict.fromkeys(("$ref", _TYPE_MARKER, _NAME_MARKER), str),
+    **dict.fromkeys(("$ref", TYPE_MARKER, NAME_MARKER), str),
     "properties": dict,
 }
 # Finding a feature takes a few steps too, so the limit is more than a feature's own steps.
@@ -78,54 +78,6 @@ def _parse(documents: Sequence[tuple[str, Any]], with_opt_in: bool) -> Type:
         raise SchemaError(f"the schema is nested past the limit of {MAX_NESTING} levels") from None
     except ValueError as error:
         raise SchemaError(f"the schema has an invalid $id or $ref: {error}") from None
-
-
-def render_json_schema(schema: Type, ancestors: tuple[Record, ...] = ()) -> Schema:
-    """A JSON Schema with no references, which parses to the same features. People read and edit it."""
-    match schema:
-        case Union():
-            return _render_union(schema, ancestors)
-        case Array():
-            return {"type": "array", "items": render_json_schema(schema.items, ancestors)}
-        case Map():
-            return {"type": "object", "additionalProperties": render_json_schema(schema.values, ancestors)}
-        case Record() if schema not in ancestors:
-            return _render_record(schema, (*ancestors, schema))
-        case Untyped() if schema.json_type is object:
-            return {_TYPE_MARKER: _JSON_TEXT}
-        case Untyped() if schema.json_type is list:
-            return {"type": "array", "prefixItems": []}
-        case Primitive(is_time_text=True):
-            return {"type": "string", "format": "date-time", _TYPE_MARKER: _TIMESTAMP}
-        case Primitive(time=LogicalType.TIMESTAMP_MILLIS):
-            return {"type": "integer", _TYPE_MARKER: _TIMESTAMP}
-    return {"type": "null" if schema.kind == "null" else JSON_NAMES[json_type_of(schema)]}
-
-
-def _render_union(union: Union, ancestors: tuple[Record, ...]) -> Schema:
-    if (only := sole_type(union)) is None or not is_nullable(union):
-        return {"anyOf": [render_json_schema(branch, ancestors) for branch in union.branches]}
-    rendered = render_json_schema(only, ancestors)
-    return rendered | {"type": [rendered["type"], "null"]} if "type" in rendered else rendered
-
-
-def _render_record(record: Record, ancestors: tuple[Record, ...]) -> Schema:
-    def render(field: Field, schema: Type) -> Schema:
-        keywords = {"enum": list(field.constants), _NAME_MARKER: field.feature_name}
-        return render_json_schema(schema, ancestors) | {key: each for key, each in keywords.items() if each}
-
-    rendered: Schema = {"type": "object"}
-    if record.full_name != UNTITLED:
-        rendered["title"] = record.full_name
-    # A key that is not required is nullable without saying so.
-    rendered["properties"] = {
-        field.name: render(field, sole_type(field.type) or field.type) for field in record.fields
-    }
-    if required := [field.name for field in record.fields if not is_nullable(field.type)]:
-        rendered["required"] = required
-    if record.extra and isinstance(record.extra.type, Map):
-        rendered["additionalProperties"] = render(record.extra, record.extra.type.values)
-    return rendered
 
 
 def allows_anything(schema: Type) -> bool:
@@ -206,7 +158,7 @@ class _JsonSchemaParser:
         return alternatives
 
     def _branch(self, type_name: str, parts: Parts, ancestors: _Ancestors) -> Type:
-        if type_name == _TIMESTAMP:
+        if type_name == TIMESTAMP:
             is_number = any("integer" in _declared_types(part) for part in parts if "type" in part)
             return Primitive("long", time=LogicalType.TIMESTAMP_MILLIS, is_time_text=not is_number)
         if type_name in _KINDS:
@@ -365,7 +317,7 @@ def _either(ours: Type, theirs: Type) -> Type:
 
 
 def _feature_name(schemas: list[Any]) -> str | None:
-    return next(iter(_values(schemas, _NAME_MARKER)), None)
+    return next(iter(_values(schemas, NAME_MARKER)), None)
 
 
 def _check_keywords(schema: Any) -> None:
@@ -387,11 +339,11 @@ def _gives_types(schemas: Iterable[Any]) -> bool:
 def _type_names(parts: Parts) -> list[str]:
     """The types that all the parts allow. Where none says, other keywords imply them."""
     declared = [_declared_types(part) for part in parts if "type" in part]
-    for marker in _values(parts, _TYPE_MARKER):
-        if marker not in (_TIMESTAMP, _JSON_TEXT):
-            raise SchemaError(f"{_TYPE_MARKER} is {_TIMESTAMP} or {_JSON_TEXT}, not {marker!r}")
+    for marker in _values(parts, TYPE_MARKER):
+        if marker not in (TIMESTAMP, JSON_TEXT):
+            raise SchemaError(f"{TYPE_MARKER} is {TIMESTAMP} or {JSON_TEXT}, not {marker!r}")
         is_optional = declared and all("null" in each for each in declared)
-        return [_ANY] if marker == _JSON_TEXT else [_TIMESTAMP, "null"] if is_optional else [_TIMESTAMP]
+        return [_ANY] if marker == JSON_TEXT else [TIMESTAMP, "null"] if is_optional else [TIMESTAMP]
     if declared:
         names = [name for names in declared for name in names]
         return [name for name in dict.fromkeys(names) if all(_allows(each, name) for each in declared)]
