@@ -25,9 +25,12 @@ def run_on(kind, options, with_changes):
         kafka, registry = servers.enter_context(replicated_cluster()), servers.enter_context(FaultyRegistry())
         for node in kafka.nodes.values():
             servers.callback(shutil.copy, node.folder / "log", folder / f"kafka-{node.id}.log")
-        if s3 := kind == "s3" and servers.enter_context(SeaweedS3()):
+        if kind == "s3":
+            s3 = servers.enter_context(SeaweedS3())
             servers.callback(shutil.copy, s3.folder / "storage.log", folder / "seaweedfs.log")
-        store = Bucket(folder, s3) if s3 else Disk(folder)
+            store = Bucket(folder, s3)
+        else:
+            store = Disk(folder)
         store.output |= {"format": options.format}
         print(f"On {store.name}, under group.protocol={protocol}, in {folder}", flush=True)
         count, joined, faults, losses, conflicts, commands = run_trial(
