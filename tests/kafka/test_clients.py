@@ -69,6 +69,15 @@ def test_users_override_defaults_but_not_delivery():
     assert member_properties({"group.id": "theirs"}, "ours")["group.id"] == "theirs"
 
 
+@pytest.mark.parametrize(
+    ("given", "requests"), [({}, 1), ({"max.in.flight.requests.per.connection": "3"}, 3)]
+)
+def test_a_producer_has_one_request_in_flight_unless_told_otherwise(broker, caplog, given, requests):
+    caplog.set_level(logging.DEBUG, "headrace.kafka")
+    open_producer(broker.properties | given | {"debug": "conf"}, ClientErrors(), print).poll(0)
+    assert f"max.in.flight.requests.per.connection = {requests}\n" in caplog.text
+
+
 def test_the_library_logs_through_logging(broker, caplog):
     caplog.set_level(logging.DEBUG, "headrace.kafka")
     admin = open_admin(broker.properties | {"debug": "broker"}, ClientErrors())

@@ -26,6 +26,9 @@ _CONSUMER_DEFAULTS = {
 }
 _PRODUCER_DEFAULTS = {
     "enable.idempotence": "true",
+    # With more, a batch can overtake one that a broker refused. librdkafka then starts a new epoch,
+    # in which Kafka does not know the retry of a batch that it has stored, and stores it again.
+    "max.in.flight": "1",
     "partitioner": "murmur2_random",  # A key goes where Java producers send it.
     "message.timeout.ms": "60000",
     "queue.buffering.max.kbytes": "131072",

@@ -20,9 +20,7 @@ _PAUSE_SECONDS = 0.05
 _SHARE_PER_BURST = 0.02
 _PRODUCER = {
     "enable.idempotence": True,
-    # With more, a batch can overtake one that a broker refused. librdkafka then starts a new epoch,
-    # in which Kafka does not know the retry of a batch that it has stored, and stores it again.
-    "max.in.flight": 1,
+    "max.in.flight": 1,  # For the reason in headrace/kafka/properties.py.
     "message.timeout.ms": 0,
     "reconnect.backoff.max.ms": 500,
     "queue.buffering.max.messages": 0,  # No limit, so that a burst never waits for Kafka.
