@@ -221,8 +221,10 @@ class PositionTracker:
 
 def _move_past(cursors: dict[int, Cursor], span: OffsetSpan, messages: int) -> None:
     """Move the cursors past the first `messages` messages of a span."""
-    _, from_end = np.unique(span.partitions[:messages][::-1], return_index=True)
-    for message in (messages - 1 - from_end).tolist():
+    partitions = span.partitions[:messages]
+    last_messages = np.full(partitions.max(initial=0) + 1, -1)
+    np.maximum.at(last_messages, partitions, np.arange(messages))  # Several times quicker than `np.unique`.
+    for message in last_messages[last_messages >= 0].tolist():
         _set_cursor(cursors, span, message, int(span.offsets[message]) + 1, 0)
 
 
