@@ -121,7 +121,6 @@ class Begun(Document, frozen=True, kw_only=True):
 class History:
     versions: list[FeaturesFile]
     """Those in force, oldest first."""
-    next_number: int
     is_new: bool
     files: dict[int, FeaturesFile]
     """By number, superseded ones too."""
@@ -129,6 +128,10 @@ class History:
     @property
     def newest(self) -> FeaturesFile | None:
         return self.versions[-1] if self.versions else None
+
+    @property
+    def next_number(self) -> int:
+        return max(self.files, default=-1) + 1
 
     @classmethod
     def read(cls, store: Store, earlier: Self | None = None) -> Self:
@@ -144,8 +147,7 @@ class History:
         versions = [file for file in files if file.base == (files[-1].base if base is None else base)]
         if base is not None and not versions:
             raise DamagedFile(f"{store.location}/{paths.features_file(base)} is missing")
-        by_number = dict(zip(numbers, files, strict=True))
-        return cls(versions, numbers[-1] + 1 if numbers else 0, is_new=base is None, files=by_number)
+        return cls(versions, is_new=base is None, files=dict(zip(numbers, files, strict=True)))
 
     def _still_stored(self, store: Store, listed: set[str]) -> dict[int, FeaturesFile]:
         """The last file shows whether the dataset has been replaced. TimeTypes may come after their file."""
